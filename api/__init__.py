@@ -1,0 +1,1 @@
+"""Pick the few rows worth labelling, collect their labels, and fit a regression."""

@@ -1,0 +1,58 @@
+"""The two-layer network f(x) = m^(-1/2) Σ a_r φ(w_rᵀx + b_r) + c."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from labelwise.numerics.arrays import Floats
+
+Activation = Literal["relu", "sigmoid", "swish", "tanh", "polynomial"]
+
+_TILE_ROWS = 2048
+
+
+def activate(z: Floats, activation: Activation, degree: int = 2) -> tuple[Floats, Floats]:
+    """φ(z) and φ′(z). The polynomial activation is (1 + z/q)^q, for q = `degree`."""
+    if activation == "relu":
+        return np.maximum(z, 0), (z > 0).astype(z.dtype)
+    if activation == "tanh":
+        value = np.tanh(z)
+        return value, 1 - value * value
+    if activation == "polynomial":
+        base = 1 + z / degree
+        slope = base ** (degree - 1)
+        return slope * base, slope
+    gate = 0.5 + 0.5 * np.tanh(0.5 * z)  # the logistic function, with no overflow
+    if activation == "sigmoid":
+        return gate, gate * (1 - gate)
+    value = z * gate
+    return value, gate + value * (1 - gate)
+
+
+def soft_clip(inputs: Floats, limit: float) -> Floats:
+    """limit·tanh(z/limit), which tames outliers. A limit of 0 leaves the inputs alone."""
+    return limit * np.tanh(inputs / limit) if limit else inputs
+
+
+@dataclass(frozen=True)
+class Network:
+    """A network over encoded inputs: W is (inputs, m); b and a are (m,)."""
+
+    W: Floats
+    b: Floats
+    a: Floats
+    c: float
+    activation: Activation
+    degree: int = 2
+    clip: float = 0.0
+
+    def predict(self, inputs: Floats) -> Floats:
+        """Map (rows, inputs) to (rows,)."""
+        output = np.empty(len(inputs))
+        for start in range(0, len(inputs), _TILE_ROWS):
+            tile = soft_clip(inputs[start : start + _TILE_ROWS], self.clip)
+            hidden, _ = activate(tile @ self.W + self.b, self.activation, self.degree)
+            output[start : start + _TILE_ROWS] = hidden @ self.a
+        output /= np.sqrt(len(self.a))
+        return output + self.c

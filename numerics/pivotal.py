@@ -1,0 +1,69 @@
+"""Pivotal sampling: keep each row's inclusion probability, and spread the picks in space.
+
+After Shimizu, Cheng, Musco and Weare (arXiv 2310.04966). Departure: each split follows its own
+node's principal axis and halves the node's probability, not its rows, so that every subtree is a
+compact cell that is owed a whole number of picks, give or take one.
+"""
+
+import numpy as np
+
+from labelwise.numerics.arrays import Floats, Ints
+
+_AXIS_ROWS = 256
+_ROUNDING = 1e-9
+
+
+def inclusion_probabilities(scores: Floats, count: int) -> Floats:
+    """min(1, c·scores), with c such that they add up to `count`. Scores must be positive."""
+    if count >= len(scores):
+        return np.ones(len(scores))
+    descending = np.sort(scores)[::-1]
+    tails = np.cumsum(descending[::-1])[::-1][:count]
+    scales = (count - np.arange(count)) / tails
+    first_unsaturated = int(np.argmax(scales * descending[:count] <= 1 + _ROUNDING))
+    probabilities: Floats = np.minimum(1.0, scales[first_unsaturated] * scores)
+    return probabilities
+
+
+def pivotal_sample(points: Floats, probabilities: Floats, rng: np.random.Generator) -> Ints:
+    """Sorted positions of Σ probabilities rows of (rows, dimensions) `points`."""
+    certain = probabilities >= 1 - _ROUNDING
+    picked = list(np.flatnonzero(certain))
+
+    def settle(rows: Ints) -> tuple[int, float]:
+        """Make the picks that a subtree is owed; return its undecided row and the mass left."""
+        cumulative = np.cumsum(probabilities[rows])
+        if cumulative[-1] <= 1 + _ROUNDING or len(rows) == 1:
+            winner = np.searchsorted(cumulative, rng.random() * cumulative[-1])
+            return int(rows[winner]), float(cumulative[-1])
+        left, right = _split(rows, points, probabilities)
+        (first, first_mass), (second, second_mass) = settle(left), settle(right)
+        total = first_mass + second_mass
+        if total <= 1 + _ROUNDING:
+            return (first if rng.random() * total < first_mass else second), total
+        if rng.random() * (2 - total) >= 1 - second_mass:
+            first, second = second, first
+        picked.append(first)
+        return second, total - 1
+
+    uncertain = np.flatnonzero(~certain & (probabilities > 0))
+    if len(uncertain):
+        last, _ = settle(uncertain)
+        if len(picked) < round(float(probabilities.sum())):
+            picked.append(last)
+    return np.sort(np.array(picked, dtype=np.int64))
+
+
+def _split(rows: Ints, points: Floats, probabilities: Floats) -> tuple[Ints, Ints]:
+    """Cut across the principal axis, leaving a near-whole number of picks on each side."""
+    sample = points[rows[:: max(1, len(rows) // _AXIS_ROWS)]]
+    sample = sample - sample.mean(axis=0)
+    axis = sample[np.argmax(np.einsum("ij,ij->i", sample, sample))]
+    for _ in range(4):
+        axis = sample.T @ (sample @ axis)
+        axis /= np.linalg.norm(axis) or 1.0
+    ordered = rows[np.argsort(points[rows] @ axis, kind="stable")]
+    cumulative = np.cumsum(probabilities[ordered])
+    owed = max(1, round(cumulative[-1] / 2)) if cumulative[-1] > 1.5 else cumulative[-1] / 2
+    cut = min(max(int(np.searchsorted(cumulative, owed, side="right")), 1), len(rows) - 1)
+    return ordered[:cut], ordered[cut:]

@@ -1,0 +1,1 @@
+"""Everything on disk: the pool, checkpoints, the label ledger and users' files."""
