@@ -28,7 +28,7 @@ def inclusion_probabilities(scores: Floats, count: int) -> Floats:
 def pivotal_sample(points: Floats, probabilities: Floats, rng: np.random.Generator) -> Ints:
     """Sorted positions of Σ probabilities rows of (rows, dimensions) `points`."""
     certain = probabilities >= 1 - _ROUNDING
-    picked = list(np.flatnonzero(certain))
+    picked: list[int] = np.flatnonzero(certain).tolist()
 
     def settle(rows: Ints) -> tuple[int, float]:
         """Make the picks that a subtree is owed; return its undecided row and the mass left."""
