@@ -1,0 +1,107 @@
+"""What can be promised about a weighted selection, before any label is seen."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from labelwise.numerics.arrays import Floats
+from labelwise.numerics.bss import worst_case_bound
+
+_SINGULAR = 1e-9
+
+
+@dataclass(frozen=True)
+class Coefficients:
+    """The β of a sampling procedure in the sense of Definition C.4."""
+
+    draws: int
+    sum_beta: float
+    max_beta_k: float
+    gamma: float | None = None
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """The spectrum of AᵀA for A_ij = √u_i·v_j(x_i), and the error bound that follows.
+
+    Bounds are on the least-squares fit's expected excess error, as a multiple of the best fit's
+    mean squared error. `bound` is Σβ·max βK/λ_min² at the spectrum reached; `worst_case_bound`
+    uses the lowest spectrum that any run with this γ can reach. None means that none follows.
+    """
+
+    sampler: str
+    dimension: int
+    labels: int
+    spectrum: tuple[float, float]
+    draws: int | None
+    gamma: float | None
+    sum_beta: float | None
+    max_beta_k: float | None
+    definition_c4: bool
+    bound: float | None
+    worst_case_bound: float | None
+    statement: str
+
+
+def mix(runs: Sequence[Coefficients], shares: Sequence[float]) -> Coefficients:
+    """Runs whose weights are averaged with `shares` are one procedure, so Lemma D.1 applies."""
+    gammas = [run.gamma for run in runs if run.gamma is not None]
+    return Coefficients(
+        draws=sum(run.draws for run in runs),
+        sum_beta=sum(share * run.sum_beta for run, share in zip(runs, shares, strict=True)),
+        max_beta_k=max(share * run.max_beta_k for run, share in zip(runs, shares, strict=True)),
+        gamma=max(gammas) if len(gammas) == len(runs) else None,
+    )
+
+
+def certify(
+    vectors: Floats,
+    weights: Floats,
+    *,
+    sampler: str,
+    coefficients: Coefficients | None,
+    epsilon: float | None = None,
+    caveats: Sequence[str] = (),
+) -> Certificate:
+    """`vectors` is (labels, p), whitened on the pool. Any caveat voids the bound, and says why."""
+    labels, dimension = vectors.shape
+    weighted = vectors * np.sqrt(weights)[:, None]
+    eigenvalues = np.linalg.eigvalsh(weighted.T @ weighted)
+    low, high = max(0.0, float(eigenvalues[0])), float(eigenvalues[-1])
+    reasons = list(caveats)
+    if coefficients is None and not reasons:
+        reasons.append(f"the {sampler} sampler is outside the paper's guarantee")
+    if low < _SINGULAR:
+        reasons.append("the chosen rows miss a direction of the basis")
+    bound = worst_case = None
+    holds = False
+    if coefficients is not None and not reasons:
+        bound = coefficients.sum_beta * coefficients.max_beta_k / low**2
+        if coefficients.gamma is not None:
+            worst_case = worst_case_bound(coefficients.gamma, dimension)
+        holds = (
+            0.75 <= low <= high <= 1.25
+            and coefficients.sum_beta <= 1.25
+            and coefficients.max_beta_k <= (epsilon or 1.0) / 2
+        )
+        statement = (
+            f"The guarantee holds: at this spectrum the expected excess error is at most "
+            f"{bound:.3g} times the best fit's mean squared error."
+        )
+    else:
+        statement = f"No error bound follows: {'; '.join(reasons)}."
+    return Certificate(
+        sampler=sampler,
+        dimension=dimension,
+        labels=labels,
+        spectrum=(low, high),
+        draws=coefficients.draws if coefficients else None,
+        gamma=coefficients.gamma if coefficients else None,
+        sum_beta=coefficients.sum_beta if coefficients else None,
+        max_beta_k=coefficients.max_beta_k if coefficients else None,
+        definition_c4=holds,
+        bound=bound,
+        worst_case_bound=worst_case,
+        statement=statement,
+    )

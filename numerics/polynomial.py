@@ -1,0 +1,37 @@
+"""The monomials of a total degree, built with one multiplication per entry."""
+
+from dataclasses import dataclass
+from math import comb
+
+import numpy as np
+
+from labelwise.numerics.arrays import Floats
+
+
+def basis_size(inputs: int, degree: int) -> int:
+    """C(d + q, d), the constant included."""
+    return comb(inputs + degree, degree)
+
+
+@dataclass(frozen=True)
+class Monomials:
+    """Maps (rows, d) to (rows, C(d + q, d)), lowest degree first. The order is a stored format."""
+
+    degree: int
+
+    def __call__(self, inputs: Floats) -> Floats:
+        rows, width = inputs.shape
+        columns = np.ascontiguousarray(inputs.T)
+        # One monomial a row, so that each product runs over contiguous memory.
+        basis = np.empty((basis_size(width, self.degree), rows), dtype=inputs.dtype)
+        basis[0] = 1
+        # starts[j]: where the last degree's monomials in inputs j and later begin.
+        starts, stop = [0] * width, 1
+        for _ in range(self.degree):
+            end = stop
+            for j in range(width):
+                factors = basis[starts[j] : stop]
+                np.multiply(factors, columns[j], out=basis[end : end + len(factors)])
+                starts[j], end = end, end + len(factors)
+            stop = end
+        return basis.T
