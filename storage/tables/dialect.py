@@ -1,0 +1,147 @@
+"""Which character separates the cells of a text file, and how its lines split into rows."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+from labelwise.numerics.errors import InputError
+from labelwise.storage.tables.layout import HEAD_ROWS, Row
+from labelwise.storage.tables.numerals import is_numeral
+from labelwise.storage.tables.options import MAX_CELL_LENGTH, ReadOptions
+
+# A space stands for any run of spaces and tabs.
+SPACES = " "
+_SEPARATORS = ("\t", ";", "|", ",")
+_DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*', re.IGNORECASE)
+_COMMA_DECIMAL = re.compile(r"\s*[-+]?[\d.]+(,\d+)?([eE][-+]?\d+)?\s*")
+
+
+class Dialect(NamedTuple):
+    separator: str
+    # Whether a quote may follow the separator after a space, which Arrow cannot parse.
+    spaced_quotes: bool = False
+
+
+class OpenQuoteError(InputError):
+    """The lines end inside a quoted cell, which more lines may yet close."""
+
+    def __init__(self, name: str, line: int) -> None:
+        super().__init__(
+            f'{name} line {line} opens a quote (") that is not closed. Close or remove it.'
+        )
+        self.line = line
+
+
+def split_rows(name: str, lines: Sequence[str], first: int, dialect: Dialect) -> Iterator[Row]:
+    """The rows that are not empty, each with the line on which it starts."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_LENGTH))
+    spaced = dialect.separator == SPACES
+    if spaced:
+        lines = [line.replace("\t", " ").strip() for line in lines]
+
+    def reader(some: Sequence[str], *, strict: bool) -> Iterator[list[str]]:
+        return csv.reader(
+            (line + "\n" for line in some),
+            delimiter=dialect.separator,
+            skipinitialspace=spaced or dialect.spaced_quotes,
+            strict=strict,
+        )
+
+    start = 0
+    try:
+        for cells in reader(lines, strict=False):
+            joined = "".join(cells)
+            stop = start + 1 + joined.count("\n")
+            if stop > len(lines):
+                raise OpenQuoteError(name, first + start)
+            if stop > start + 1:
+                # Two stray quotes would otherwise swallow the rows between them.
+                next(reader(lines[start:stop], strict=True))
+            if joined.strip():
+                yield Row(first + start, cells)
+            start = stop
+    except csv.Error:
+        raise InputError(
+            f'{name} line {first + start} has a stray quote ("), or a cell of over '
+            f"{MAX_CELL_LENGTH:,} characters. Remove the quote, or shorten the cell."
+        ) from None
+
+
+def declared_separator(line: str) -> str | None:
+    """The separator that a first line such as sep=; names for Excel."""
+    declared = _DECLARED.fullmatch(line)
+    return declared[1] if declared else None
+
+
+def detect_dialect(lines: Sequence[str], options: ReadOptions) -> Dialect:
+    separator = options.separator or declared_separator(lines[0]) or _detect(lines, options)
+    return _dialect(lines, separator)
+
+
+def _dialect(lines: Sequence[str], separator: str) -> Dialect:
+    spaced_quote = re.compile(rf'{re.escape(separator)} +"(?!")')
+    quoted_cell = re.compile(rf'(?<![^{re.escape(separator)}])"(?:[^"]|"")*"')
+    bare = (quoted_cell.sub("", line) for line in lines[:HEAD_ROWS] if ' "' in line)
+    return Dialect(separator, any(map(spaced_quote.search, bare)))
+
+
+class _Trial(NamedTuple):
+    rows: list[list[str]]
+    width: int
+    # The share of rows that have the usual width, and that split at all.
+    regular: float
+    split: float
+
+    @property
+    def cells(self) -> list[str]:
+        return [cell for row in self.rows[-10:] for cell in row[:50]]
+
+
+def _try(lines: Sequence[str], separator: str) -> _Trial:
+    found: list[Row] = []
+    with suppress(InputError):
+        for row in islice(split_rows("", lines, 1, _dialect(lines, separator)), HEAD_ROWS):
+            found.append(row)
+    rows = [row.cells for row in found if not row.is_comment] or [row.cells for row in found]
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    if not widths:
+        return _Trial(rows, 1, 0.0, 0.0)
+    width, count = widths.most_common(1)[0]
+    return _Trial(rows, width, count / len(rows), widths.total() / len(rows))
+
+
+def _score(trial: _Trial) -> float:
+    """Regular rows count for a separator, and other separators left in the cells against it."""
+    cells = trial.cells
+    leftovers = sum(any(mark in cell for mark in "\t;|") for cell in cells) / max(len(cells), 1)
+    return trial.regular + trial.split - leftovers
+
+
+def _detect(lines: Sequence[str], options: ReadOptions) -> str:
+    trials = {separator: _try(lines, separator) for separator in _SEPARATORS}
+    best = max(_SEPARATORS, key=lambda separator: _score(trials[separator]))
+    trial, spaces = trials[best], _try(lines, SPACES)
+    tail = trial.rows[len(trial.rows) // 2 :]
+    splits = 2 * sum(len(row) > 1 for row in tail) > len(tail) or trial.split >= 0.5
+    numerals = [is_numeral(cell) for cell in spaces.cells]
+    if spaces.regular >= 0.5 and any(numerals):
+        # Columns lined up with runs of tabs, or decimal commas between spaces.
+        cleaner = all(numerals) and (
+            trial.regular < spaces.regular - 0.2 or (best == "," and spaces.regular > trial.regular)
+        )
+        if not splits or cleaner or (all(numerals) and not any(map(is_numeral, trial.cells[1:2]))):
+            return SPACES if not splits or best != "\t" or cleaner else best
+    if not splits or (best == "," and _is_one_column(trial, options)):
+        return "," if trials[","].width == 1 else ";"
+    return best
+
+
+def _is_one_column(trial: _Trial, options: ReadOptions) -> bool:
+    """Whether the commas are the decimal marks of a single column."""
+    first, *rest = trial.rows
+    numbers = all(_COMMA_DECIMAL.fullmatch(",".join(row)) for row in rest if len(row) > 1)
+    return numbers and (len(first) == 1 or (options.decimal == "," and is_numeral(",".join(first))))

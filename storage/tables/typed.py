@@ -1,0 +1,224 @@
+"""Sources whose columns have types of their own: Parquet, .npy, data frames and arrays."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.lib import format as npy_format
+from numpy.typing import NDArray
+
+from labelwise.numerics.errors import InputError
+from labelwise.storage.tables.options import check_width
+from labelwise.storage.tables.parts import (
+    Chunk,
+    Packed,
+    Part,
+    Request,
+    in_pieces,
+    name_columns,
+    numbered,
+    pack,
+    packed_chunk,
+    rows_per_chunk,
+)
+
+
+@contextmanager
+def _reading(name: str, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, ValueError, pa.ArrowException) as error:
+        raise InputError(
+            f"{name} is damaged, or is not {kind} ({error}). Copy or export it again."
+        ) from error
+
+
+def open_parquet(path: Path, name: str, request: Request) -> Part:
+    from pyarrow import parquet
+
+    def opened() -> parquet.ParquetFile:
+        # Buffered reads hold a few pages of each column, however large a row group is.
+        return parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 16)
+
+    with _reading(name, "Parquet"), opened() as file:
+        names = name_columns(name, file.schema_arrow.names, request)
+
+    def chunks() -> Iterator[Chunk]:
+        with _reading(name, "Parquet"), opened() as file:
+            yield from _counted(
+                file.iter_batches(rows_per_chunk(len(names.columns)), use_threads=False),
+                name,
+                names.columns,
+            )
+
+    return Part(name, names.columns, chunks, unnamed=names.unnamed)
+
+
+def _counted(batches: Iterator[pa.RecordBatch], name: str, columns: list[str]) -> Iterator[Chunk]:
+    start = 0
+    for cells in batches:
+        stop = start + len(cells)
+        if stop > start:
+            yield Chunk(cells.rename_columns(columns), f"{name} row", np.arange(start, stop))
+        start = stop
+
+
+class _NpyHeader(NamedTuple):
+    shape: tuple[int, ...]
+    by_column: bool
+    dtype: np.dtype[Any]
+    offset: int
+
+
+def open_npy(path: Path, name: str, request: Request) -> Part:
+    with _reading(name, "a .npy file"), path.open("rb") as stream:
+        first_version = npy_format.read_magic(stream) == (1, 0)
+        read = (
+            npy_format.read_array_header_1_0 if first_version else npy_format.read_array_header_2_0
+        )
+        header = _NpyHeader(*read(stream), offset=stream.tell())
+    if header.dtype.hasobject:
+        raise InputError(
+            f"{name} holds pickled objects, which are not loaded as they can run code. "
+            "Save an array of numbers, or a CSV or Parquet file."
+        )
+    columns = _array_columns(name, header.shape, header.dtype, request)
+
+    def chunks() -> Iterator[Chunk]:
+        step = rows_per_chunk(len(columns))
+        with _reading(name, "a .npy file"), path.open("rb") as stream:
+            for start in range(0, header.shape[0], step):
+                block = _read_rows(stream, header, start, min(step, header.shape[0] - start))
+                yield _array_chunk(block, name, columns, start)
+
+    return Part(name, columns, chunks, has_header=header.dtype.names is not None)
+
+
+def _read_rows(stream: BinaryIO, header: _NpyHeader, start: int, count: int) -> NDArray[Any]:
+    def read(position: int, items: int) -> NDArray[Any]:
+        stream.seek(header.offset + position * header.dtype.itemsize)
+        return np.frombuffer(stream.read(items * header.dtype.itemsize), header.dtype, items)
+
+    if len(header.shape) == 1:
+        return read(start, count)
+    rows, width = header.shape
+    if header.by_column:
+        return np.stack([read(column * rows + start, count) for column in range(width)]).T
+    return read(start * width, count * width).reshape(count, width)
+
+
+def _array_columns(
+    name: str, shape: tuple[int, ...], dtype: np.dtype[Any], request: Request
+) -> list[str]:
+    if len(shape) not in ((1,) if dtype.names else (1, 2)) or 0 in shape[1:]:
+        raise InputError(f"{name} has shape {shape}. Reshape it to (rows, columns).")
+    if dtype.names:
+        return name_columns(name, dtype.names, request).columns
+    width = shape[1] if len(shape) == 2 else 1
+    check_width(name, width)
+    return numbered(width)
+
+
+def _array_chunk(block: NDArray[Any], name: str, columns: list[str], start: int) -> Chunk:
+    if block.dtype.names:
+        arrays = [block[field] for field in block.dtype.names]
+    else:
+        arrays = list(block.reshape(len(block), -1).T)
+    packed = {
+        column: _pack_array(array, name, column)
+        for column, array in zip(columns, arrays, strict=True)
+    }
+    return packed_chunk(packed, f"{name} row", np.arange(start, start + len(block)))
+
+
+def _pack_array(array: NDArray[Any], name: str, column: str) -> Packed:
+    if array.dtype.kind in "cV" or array.ndim > 1:
+        raise InputError(
+            f"Column {column!r} of {name} holds {array.dtype} values. "
+            "Give each real number a column of its own."
+        )
+    if array.dtype.kind in "OUS":
+        return pack(array.tolist())
+    kind = array.dtype.newbyteorder("=")
+    if kind.kind == "f" and kind.itemsize > 8:
+        kind = np.dtype(np.float64)
+    elif kind.kind in "Mm" and np.datetime_data(kind)[0] not in ("s", "ms", "us", "ns"):
+        kind = np.dtype(f"{kind.kind}8[s]")
+    contiguous = np.ascontiguousarray(array, kind)
+    return Packed(
+        pa.array(contiguous, mask=np.ma.getmask(array) if np.ma.is_masked(array) else None), None
+    )
+
+
+def open_frame(data: Any, request: Request) -> Part:
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(data, pandas.Series):
+        data = data.to_frame()
+    if pandas and isinstance(data, pandas.DataFrame):
+        return _open_pandas(data, request)
+    try:
+        if isinstance(data, dict) or hasattr(data, "__arrow_c_stream__"):
+            return _open_arrow(pa.table(data), request)
+        # Left to NumPy, one word in a list of rows would turn every number into text.
+        array = np.asanyarray(data, dtype=object if isinstance(data, list | tuple) else None)
+        if array.dtype == object and array.size and np.ndim(array.flat[0]):
+            raise InputError("The array's rows differ in length. Give each row every column.")
+    except InputError:
+        raise
+    except (TypeError, ValueError, pa.ArrowException) as error:
+        raise InputError(
+            f"This {type(data).__name__} cannot be read as a table ({error}). "
+            "Pass a data frame or a 2-D array."
+        ) from error
+    return _open_array(np.asarray(array) if isinstance(array, np.matrix) else array, request)
+
+
+def _open_array(array: NDArray[Any], request: Request) -> Part:
+    name = "the array"
+    columns = _array_columns(name, array.shape, array.dtype, request)
+
+    def chunks() -> Iterator[Chunk]:
+        step = rows_per_chunk(len(columns))
+        for start in range(0, len(array), step):
+            yield _array_chunk(array[start : start + step], name, columns, start)
+
+    return Part(name, columns, chunks, has_header=array.dtype.names is not None)
+
+
+def _open_arrow(table: pa.Table, request: Request) -> Part:
+    name = "the data frame"
+    names = name_columns(name, table.column_names, request)
+    step = rows_per_chunk(len(names.columns))
+    return Part(
+        name,
+        names.columns,
+        lambda: _counted(iter(table.to_batches(step)), name, names.columns),
+        unnamed=names.unnamed,
+    )
+
+
+def _open_pandas(frame: Any, request: Request) -> Part:
+    name = "the data frame"
+    names = name_columns(name, [str(label) for label in frame.columns], request)
+    packed = {
+        column: _pack_series(frame.iloc[:, position], name, column)
+        for position, column in enumerate(names.columns)
+    }
+    whole = packed_chunk(packed, f"{name} row", np.arange(len(frame)))
+    return Part(name, names.columns, lambda: in_pieces(whole), unnamed=names.unnamed)
+
+
+def _pack_series(series: Any, name: str, column: str) -> Packed:
+    try:
+        array = pa.array(series, from_pandas=True)
+    except (pa.ArrowException, TypeError, OverflowError):
+        if series.dtype.kind == "c":
+            return _pack_array(series.to_numpy(), name, column)
+        return pack(series.astype(object).where(series.notna(), None).tolist())
+    return Packed(array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array, None)
