@@ -10,7 +10,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -93,7 +93,7 @@ def call_all(
     if parallel < 1:
         raise InputError(f"Cannot run {parallel} calls at a time. Give 1 or more.")
     waiting = iter(requests)
-    calls = _OnThreads(caller, parallel) if client is None else _OnCluster(caller, client)
+    calls = _OnThreads(caller) if client is None else _OnCluster(caller, client)
     with contextlib.closing(calls):
         in_flight = 0
         while True:
@@ -202,25 +202,28 @@ class _Runner:
 
 
 class _OnThreads:
-    def __init__(self, caller: Caller, parallel: int) -> None:
+    def __init__(self, caller: Caller) -> None:
         self._runner = _Runner(caller)
-        self._threads = ThreadPoolExecutor(parallel, thread_name_prefix="labelwise-call")
-        self._finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._finished: queue.SimpleQueue[Outcome | Exception] = queue.SimpleQueue()
 
     def start(self, request: Request) -> None:
-        # Python joins these threads at exit, even if the generator was never closed.
-        future = self._threads.submit(
-            self._runner.call, request, lambda: not threading.main_thread().is_alive()
-        )
-        future.add_done_callback(self._finished.put)
+        # Not a pool: Python would wait for its threads at exit if the generator was left open.
+        threading.Thread(target=self._call, args=[request], daemon=True).start()
+
+    def _call(self, request: Request) -> None:
+        try:
+            self._finished.put(self._runner.call(request))
+        except Exception as error:
+            self._finished.put(error)
 
     def next_outcome(self) -> Outcome:
-        outcome: Outcome = self._finished.get().result()
-        return outcome
+        finished = self._finished.get()
+        if isinstance(finished, Exception):
+            raise finished
+        return finished
 
     def close(self) -> None:
         self._runner.close()
-        self._threads.shutdown()
 
 
 class _OnCluster:

@@ -275,6 +275,17 @@ def test_an_oracle_survives_bad_rows_and_is_imported_only_when_needed(folder):
     assert len(pids(folder)) == 4 and not living(folder)
 
 
+def test_a_dask_worker_ends_an_oracle_that_nobody_uses(folder, client, monkeypatch):
+    monkeypatch.setattr("labelwise.tasks.calls.IDLE_SECONDS", 0.2)
+    (folder / "own.py").write_text(
+        "import os\nopen('pids', 'w').write(str(os.getpid()))\ndef f(x): return x"
+    )
+    calls = call_all(make(folder, oracle="own:f"), rows(2), parallel=1, client=client)
+    assert next(calls).values == {"y": 0}
+    eventually(lambda: pids(folder) and not living(folder))
+    assert [outcome.values for outcome in calls] == [{"y": 1}]
+
+
 def test_an_oracle_of_positions_on_dask(folder, client):
     (folder / "table.py").write_text("def f(rows): return rows[:, None] * [1, 10]")
     found = outcomes(make(folder, oracle="table:f", targets=("a", "b")), rows(4), client=client)
