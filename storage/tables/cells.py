@@ -62,7 +62,8 @@ def tidy(cell: str) -> str:
 
 
 def fold(name: str) -> str:
-    return tidy(name).casefold()
+    """A name without what retyping changes: Row ID is row_id."""
+    return tidy(name.replace("_", " ")).casefold()
 
 
 def without_zero_fraction(cell: str) -> str:

@@ -24,7 +24,8 @@ from labelwise.storage.tables.dialect import (
     detect_dialect,
     split_rows,
 )
-from labelwise.storage.tables.layout import HEAD_ROWS, Layout, Row, find_layout, without_footer
+from labelwise.storage.tables.footer import without_footer
+from labelwise.storage.tables.layout import HEAD_ROWS, Layout, Row, find_layout
 from labelwise.storage.tables.options import MAX_CELL_LENGTH
 from labelwise.storage.tables.parts import Chunk, Part, Request, numbered
 

@@ -9,6 +9,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from labelwise.numerics.errors import InputError
+from labelwise.storage.tables.cells import is_missing
 from labelwise.storage.tables.layout import HEAD_ROWS, Row
 from labelwise.storage.tables.numerals import is_numeral
 from labelwise.storage.tables.options import MAX_CELL_LENGTH, ReadOptions
@@ -98,7 +99,11 @@ class _Trial(NamedTuple):
 
     @property
     def cells(self) -> list[str]:
-        return [cell for row in self.rows[-10:] for cell in row[:50]]
+        return [cell for row in self.rows[len(self.rows) // 2 :][-10:] for cell in row[:50]]
+
+    @property
+    def all_numbers(self) -> bool:
+        return all(is_numeral(cell) or is_missing(cell) for cell in self.cells)
 
 
 def _try(lines: Sequence[str], separator: str) -> _Trial:
@@ -127,14 +132,11 @@ def _detect(lines: Sequence[str], options: ReadOptions) -> str:
     trial, spaces = trials[best], _try(lines, SPACES)
     tail = trial.rows[len(trial.rows) // 2 :]
     splits = 2 * sum(len(row) > 1 for row in tail) > len(tail) or trial.split >= 0.5
-    numerals = [is_numeral(cell) for cell in spaces.cells]
-    if spaces.regular >= 0.5 and any(numerals):
-        # Columns lined up with runs of tabs, or decimal commas between spaces.
-        cleaner = all(numerals) and (
-            trial.regular < spaces.regular - 0.2 or (best == "," and spaces.regular > trial.regular)
-        )
-        if not splits or cleaner or (all(numerals) and not any(map(is_numeral, trial.cells[1:2]))):
-            return SPACES if not splits or best != "\t" or cleaner else best
+    if spaces.regular >= 0.5 and any(map(is_numeral, spaces.cells)):
+        # Spaces also win where tabs line the columns up, or the commas are decimal marks.
+        tidier = not trial.all_numbers or spaces.regular == 1 > trial.regular
+        if not splits or (spaces.all_numbers and tidier):
+            return SPACES
     if not splits or (best == "," and _is_one_column(trial, options)):
         return "," if trials[","].width == 1 else ";"
     return best

@@ -1,24 +1,20 @@
-"""Where the table lies in a text file or worksheet: titles, header, units and totals."""
+"""Where the table lies in a text file or worksheet: below titles, a header and units."""
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-import pyarrow.compute as pc
-
 from labelwise.numerics.errors import InputError
-from labelwise.storage.tables.cells import as_text, fold, is_missing, quoted
+from labelwise.storage.tables.cells import fold, is_missing
 from labelwise.storage.tables.dates import is_date_text
 from labelwise.storage.tables.numerals import is_numeral, parse_number, split_unit
 from labelwise.storage.tables.options import check_width
-from labelwise.storage.tables.parts import Chunk, Names, Request, name_columns, numbered
+from labelwise.storage.tables.parts import Names, Request, name_columns, numbered
 
 HEAD_ROWS = 200
-_MOST_FOOTER_ROWS = 10
 _BRACKETED = re.compile(r"[\[(].*[\])]")
-_TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale|totaal|average|mean):?")
 
 
 class Row(NamedTuple):
@@ -49,7 +45,7 @@ class Layout(NamedTuple):
     header_width: int
 
 
-def _is_value(cell: str) -> bool:
+def is_value(cell: str) -> bool:
     return is_numeral(cell) or is_date_text(cell) or split_unit(cell) is not None
 
 
@@ -67,15 +63,15 @@ class _Head:
 
     def _holds_values(self, column: int) -> bool:
         cells = [c for row in self.body if not is_missing(c := row.cell(column), self.missing)]
-        return 2 * sum(map(_is_value, cells[:7])) > len(cells[:7])
+        return 2 * sum(map(is_value, cells[:7])) > len(cells[:7])
 
     def words(self, row: Row) -> int:
         """How many cells hold a word above a column of numbers or dates."""
         cells = (row.cell(column) for column in self.typed)
-        return sum(not is_missing(c, self.missing) and not _is_value(c) for c in cells)
+        return sum(not is_missing(c, self.missing) and not is_value(c) for c in cells)
 
     def values(self, row: Row) -> int:
-        return sum(_is_value(row.cell(column)) for column in self.typed)
+        return sum(is_value(row.cell(column)) for column in self.typed)
 
     def matches(self, row: Row) -> int:
         return len(self.expected & {fold(cell).lstrip("'# ") for cell in row.cells})
@@ -86,9 +82,9 @@ class _Head:
     def is_title(self, row: Row) -> bool:
         if row.is_comment and not self.values(row):
             return True
-        if len(row.cells) != self.width and not _is_value(row.filled[0]):
+        if len(row.cells) != self.width and not is_value(row.filled[0]):
             return True
-        return not self.is_wide(row) and not _is_value(row.filled[0])
+        return not self.is_wide(row) and not is_value(row.filled[0])
 
     def is_units(self, row: Row) -> bool:
         typed = set(self.typed)
@@ -140,7 +136,7 @@ class _Head:
                     best, best_score, data_rows = index, score, 0
             elif values and self.is_wide(row) and not row.is_comment:
                 data_rows += 1
-                if data_rows >= (2 if _is_value(row.filled[0]) or self.fullness > 3 else 12):
+                if data_rows >= (2 if is_value(row.filled[0]) or self.fullness > 3 else 12):
                     break
         return best
 
@@ -150,7 +146,7 @@ class _Head:
             return named
         first = self.first_data_row()
         above = self.rows[first - 1] if first else None
-        names_above = above and len(above.filled) > 1 and not any(map(_is_value, above.filled))
+        names_above = above and len(above.filled) > 1 and not any(map(is_value, above.filled))
         if above and names_above and not above.is_comment and self.typed:
             return first - 1
         if certain or self.names_by_number(first):
@@ -222,49 +218,3 @@ def _lacks_first_name(header: list[str], data: Sequence[Row]) -> bool:
     one_more = all(len(row.cells) == len(header) + 1 for row in data)
     labels = {row.cell(0) for row in data if "." not in row.cell(0)}
     return one_more and len(labels) == len(data) and any(row.cells[-1].strip() for row in data)
-
-
-def without_footer(chunks: Iterator[Chunk], request: Request) -> Iterator[Chunk]:
-    """Drop a row of totals, and notes, from below the data."""
-    last = next(chunks, None)
-    if last is None:
-        return
-    for chunk in chunks:
-        yield last
-        last = chunk
-    stop = len(last.cells)
-    while stop > max(1, len(last.cells) - _MOST_FOOTER_ROWS):
-        label = _footer_label(last, stop - 1)
-        if label is None:
-            break
-        stop -= 1
-        request.notify(f"{last.where(stop)} ({quoted(label)}) is a total or a note: skipped.")
-    yield last.cut(0, stop)
-
-
-def _footer_label(chunk: Chunk, row: int) -> str | None:
-    leading = chunk.cells.columns[:50]
-    cells = [as_text(column[row : row + 1])[0].as_py().strip() for column in leading]
-    words = [i for i, cell in enumerate(cells) if not is_missing(cell) and not _is_value(cell)]
-    if len(cells) < 2 or len(words) != 1:
-        return None
-    label = cells[words[0]]
-    is_note = len(cells) > 2 and not any(cells[1:]) and " " in label
-    is_total = _TOTAL.fullmatch(label.lower()) is not None
-    if not (is_note or is_total):
-        return None
-    # A level named "total" or "mean" is data: it recurs, or stands in a row with an id.
-    column = as_text(leading[words[0]])
-    if pc.sum(pc.equal(pc.utf8_trim_whitespace(column), label)).as_py() > 1:
-        return None
-    return label if not any(cells[: words[0]]) or _adds_up(chunk, row, cells) else None
-
-
-def _adds_up(chunk: Chunk, row: int, cells: list[str]) -> bool:
-    """Whether the first number in a row is the sum of those above it."""
-    position = next((i for i, cell in enumerate(cells) if is_numeral(cell)), None)
-    if position is None or row < 3:
-        return False
-    column = as_text(chunk.cells.column(position))[: row + 1].to_pylist()
-    *above, total = (parse_number(c, ".") or parse_number(c, ",") or 0.0 for c in column)
-    return total != 0 and abs(sum(above) - total) <= 1e-4 * abs(total)

@@ -18,7 +18,7 @@ from labelwise.storage.tables.parts import Chunk, Part, Request
 
 
 class ColumnIndex:
-    """Finds a column whatever its spacing and, where that leaves no doubt, its case."""
+    """Finds a column whatever its spacing and, where that leaves no doubt, its case and _ signs."""
 
     def __init__(self, columns: list[str]) -> None:
         self._exact = set(columns)

@@ -9,7 +9,8 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, Shee
 
 from labelwise.numerics.errors import InputError, suggest
 from labelwise.storage.tables.cells import fold, spell
-from labelwise.storage.tables.layout import HEAD_ROWS, Row, find_layout, without_footer
+from labelwise.storage.tables.footer import without_footer
+from labelwise.storage.tables.layout import HEAD_ROWS, Row, find_layout
 from labelwise.storage.tables.parts import Part, Request, in_pieces, pack, packed_chunk
 
 

@@ -234,19 +234,19 @@ class TableWriter:
             )
 
     def __enter__(self) -> Self:
-        with ExitStack() as stack:
-            self._format = self._start(stack.enter_context(replacing(self._path)), stack)
-            self._stack = stack.pop_all()
+        self._stack = ExitStack()
+        self._format = self._start()
         return self
 
-    def _start(self, stream: io.BufferedIOBase, stack: ExitStack) -> _Format:
+    def _start(self) -> _Format:
+        decimal = self._like.decimal if self._like else "."
+        stream = self._stack.enter_context(replacing(self._path))
         if self._name.endswith(".parquet"):
-            return _Parquet(stream, stack)
+            return _Parquet(stream, self._stack)
         if self._name.endswith(".xlsx"):
             return _Workbook(stream)
         if self._name.endswith(".gz"):
-            stream = stack.enter_context(gzip.GzipFile("", "wb", 1, stream, mtime=0))
-        decimal = self._like.decimal if self._like else "."
+            stream = self._stack.enter_context(gzip.GzipFile("", "wb", 1, stream, mtime=0))
         return _Csv(stream, self._separator(decimal), decimal)
 
     def _separator(self, decimal: Mark) -> str:
