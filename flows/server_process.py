@@ -32,7 +32,6 @@ CONSUMERS_PER_QUEUE = 2
 def prepare_database() -> bool:
     """Bring a SQLite file up to date, unless a note beside it says so. False for other kinds."""
     import prefect
-    from prefect.server.database import provide_database_interface
     from prefect.settings import get_current_settings
 
     secret = get_current_settings().server.database.connection_url
@@ -52,6 +51,8 @@ def prepare_database() -> bool:
             with contextlib.suppress(Exception):  # Prefect's own, slower way follows
                 _create(database)
         if note.read_text() != f"{prefect.__version__} {_revision(database)}":
+            from prefect.server.database import provide_database_interface
+
             asyncio.run(provide_database_interface().create_db())
             note.write_text(f"{prefect.__version__} {_revision(database)}")
     return True
@@ -113,11 +114,12 @@ async def _drain_events() -> None:
 
 def serve(listener: socket.socket, *, temporary: bool) -> None:
     gc.disable()  # start-up makes a great many objects and little garbage
+    migrated = prepare_database()  # before the slow imports, so that a bad one is known early
     import uvicorn
     from prefect.server.api.server import create_app
     from prefect.settings import temporary_settings
 
-    with temporary_settings({"server.database.migrate_on_start": not prepare_database()}):
+    with temporary_settings({"server.database.migrate_on_start": not migrated}):
         app = create_app(ephemeral=temporary)
         services = app.router.lifespan_context
 

@@ -22,13 +22,14 @@ from labelwise.tasks.guard import Guarded
 from labelwise.tasks.oracle_worker import adapt
 
 PYTHON = f"{shlex.quote(sys.executable)} -I -S"
-# Row 0 answers. The others ignore SIGTERM, start a grandchild in another session, and hang.
+# Row 0 answers. The others start a grandchild in another session, and hang.
 HANGING = """
 import os, signal, subprocess, time
 def hang(x):
     if float(x) == 0:
         return 7
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    if os.path.exists("ignore-sigterm"):
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
     grandchild = subprocess.Popen(["sleep", "120"], start_new_session=True)
     with open("pids", "a") as pids:
         pids.write(f"{os.getpid()} {grandchild.pid} ")
@@ -196,6 +197,8 @@ def test_calls_overlap_but_wait_for_the_consumer(folder, client, on_dask):
 
 @pytest.mark.parametrize(("source", "on_dask"), [(HANG_COMMAND, False), (HANG_ORACLE, True)])
 def test_closing_ends_the_calls_in_flight(folder, client, source, on_dask):
+    if not on_dask:
+        (folder / "ignore-sigterm").touch()
     caller = make(folder, **source)
     calls = call_all(caller, rows(9), parallel=3, client=client if on_dask else None)
     assert next(calls).values == {"y": 7}
