@@ -1,18 +1,27 @@
-"""The network, kernel and auto families: fit a predictor, and choose the next rows for it."""
-
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Literal, Self
+"""The network, kernel and auto families: plan the rounds, fit a predictor, choose more rows."""
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.spatial.distance import cdist
 
-from labelwise.numerics.arrays import Floats, Ints, RowFunction
-from labelwise.numerics.network import Activation, soft_clip
-from labelwise.numerics.pivotal import inclusion_probabilities, pivotal_sample
+from labelwise.numerics.acquisition import choose_batch
+from labelwise.numerics.arrays import Floats, RowFunction, stream
+from labelwise.numerics.committee import DEFAULT_WIDTH, GradientKernel, initial_weights
+from labelwise.numerics.ensemble import (
+    Family,
+    Labels,
+    blend_shares,
+    fit_candidates,
+    tuning_rows,
+)
+from labelwise.numerics.kernel import Kernel
+from labelwise.numerics.network import Activation
+from labelwise.numerics.posterior import Covariance, condition, nystrom
+from labelwise.numerics.predictor import Predictor
+from labelwise.numerics.warping import input_warp
 
-Family = Literal["auto", "network", "kernel"]
+__all__ = ["Family", "Predictor", "choose_batch", "fit_predictor", "prior_features", "round_sizes"]
+
+_MOST_FEATURES = 256
+_SCORE_ANCHORS = 160
 
 
 def round_sizes(budget: int, *, rounds: int | None, have: int) -> list[int]:
@@ -24,23 +33,6 @@ def round_sizes(budget: int, *, rounds: int | None, have: int) -> list[int]:
     return [size + (index < spare) for index in range(rounds)]
 
 
-@dataclass(frozen=True)
-class _Features:
-    centres: Floats
-
-    def __call__(self, Z: Floats) -> Floats:
-        r = cdist(soft_clip(Z, 5), self.centres) / np.sqrt(Z.shape[1])
-        return np.asarray((1 + r) * np.exp(-r))
-
-
-@dataclass(frozen=True)
-class _Scorer:
-    features: _Features
-
-    def __call__(self, Z: Floats) -> Floats:
-        return np.asarray(1.001 - self.features(Z).max(axis=1))
-
-
 def prior_features(
     family: Family,
     reference: Floats,
@@ -50,33 +42,17 @@ def prior_features(
     width: int | None,
     seed: int,
 ) -> RowFunction:
-    """A label-free feature map for the first round."""
-    return _Features(soft_clip(reference[: min(max(budget // 2, 1), 300)], 5))
+    """Label-free features for the first round: Nyström features of the family's prior.
 
-
-@dataclass(frozen=True)
-class Predictor:
-    """Pass `held_out` and `residual_scale` to `assess`."""
-
-    centres: Floats
-    weights: Floats
-    mean: float
-    held_out: Floats
-    residual_scale: Floats
-    description: str = "a Matérn kernel"
-
-    def predict(self, Z: Floats) -> Floats:
-        return _Features(self.centres)(Z) @ self.weights + self.mean
-
-    def scorer(self) -> RowFunction:
-        return _Scorer(_Features(self.centres))
-
-    def to_arrays(self) -> dict[str, NDArray[Any]]:
-        return {name: np.asarray(value) for name, value in vars(self).items()}
-
-    @classmethod
-    def from_arrays(cls, d: Mapping[str, NDArray[Any]]) -> Self:
-        return cls(d["centres"], d["weights"], float(d["mean"]), d["held_out"], d["residual_scale"])
+    For `network` they span an untrained network's gradient features at the anchor rows.
+    """
+    rng, warp, inputs = stream(seed, "prior features"), input_warp(reference), reference.shape[1]
+    covariance: Covariance = Kernel.untuned(warp)
+    if family == "network":
+        weights = initial_weights(inputs, width or DEFAULT_WIDTH, rng)
+        covariance = GradientKernel(warp, np.full(inputs, inputs**-0.5), weights, activation, 1.0)
+    anchors = rng.permutation(np.unique(reference, axis=0))[: min(budget // 2, _MOST_FEATURES) or 1]
+    return nystrom(covariance, covariance.embed(anchors))
 
 
 def fit_predictor(
@@ -92,27 +68,51 @@ def fit_predictor(
     previous: Predictor | None,
     final: bool,
 ) -> Predictor:
-    """Fit one target."""
-    centres = soft_clip(Z, 5)
-    inverse = np.linalg.inv(_Features(centres)(Z) + 0.01 * np.eye(len(y)))
-    weights = inverse @ (y - y.mean())
-    held_out = y - weights / np.diag(inverse)
-    return Predictor(centres, weights, float(y.mean()), held_out, np.ones(len(y)))
+    """Fit the family's candidates to one target, and blend them by held-out error.
+
+    `mass` is the share of the pool that each label stands for, and `reference` a uniform sample
+    of the pool. Until the `final` fit, `auto` leaves out its networks.
+    """
+    rng = stream(seed, "fit", len(y))
+    centre, unit = _centre_and_unit(y)
+    targets = (y - centre) / unit
+    labels = Labels(Z, targets, -centre / unit, input_warp(reference), tuning_rows(len(y), rng))
+    start = previous.members[0].model.covariance if previous else None
+    candidates = fit_candidates(
+        labels,
+        family=family,
+        activation=activation,
+        width=width or DEFAULT_WIDTH,
+        start=start if isinstance(start, Kernel) else None,
+        final=final,
+        rng=rng,
+    )
+    guesses = np.column_stack([candidate.held_out for candidate in candidates])
+    shares = blend_shares(guesses, targets, mass)
+    kept = [0, *(1 + np.flatnonzero(shares[1:]))]
+    held_out = guesses @ shares
+    scoring = condition(candidates[0].member.model.covariance, Z, anchors=_SCORE_ANCHORS)
+    return Predictor(
+        members=tuple(candidates[index].member for index in kept),
+        shares=shares[kept],
+        centre=centre,
+        unit=unit,
+        held_out=centre + unit * held_out,
+        residual_scale=np.ones(len(y)),
+        score_anchors=scoring.anchors,
+        score_root=scoring.root,
+        error_profile=_error_profile(held_out, targets - held_out),
+    )
 
 
-def choose_batch(
-    predictors: list[Predictor],
-    candidates: Floats,
-    *,
-    candidate_mass: Floats,
-    scores: Floats,
-    labelled: Floats,
-    count: int,
-    cost: Floats | None,
-    rng: np.random.Generator,
-) -> tuple[Ints, Floats]:
-    """Positions of `count` candidates, best first, and the share of the pool each stands for."""
-    chances = inclusion_probabilities(scores * candidate_mass, count)
-    picks = pivotal_sample(soft_clip(candidates, 5), chances, rng)
-    mass = candidate_mass[picks] / chances[picks]
-    return picks, mass / mass.sum()
+def _centre_and_unit(y: Floats) -> tuple[float, float]:
+    size = float(np.abs(y).max()) or 1.0  # squares of 1e200 or 1e-200 would not survive
+    return size * float(np.mean(y / size)), size * (float(np.std(y / size)) or 1.0)
+
+
+def _error_profile(held_out: Floats, residuals: Floats) -> Floats:
+    order = np.argsort(held_out, kind="stable")
+    places, knots = np.linspace(0, 1, len(order)), np.linspace(0.02, 0.98, 9)
+    nearness = np.exp(-0.5 * ((knots[:, None] - places) / max(0.08, 15 / len(order))) ** 2)
+    sizes = nearness @ np.abs(residuals[order]) / nearness.sum(axis=1) + 1e-12
+    return np.array([np.interp(knots, places, held_out[order]), sizes**2])

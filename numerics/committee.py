@@ -1,0 +1,187 @@
+"""Small two-layer networks, each trained without one fold of the labels, then averaged."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+from scipy.optimize import minimize
+
+from labelwise.numerics.arrays import Floats
+from labelwise.numerics.network import Activation, Network, activate
+from labelwise.numerics.posterior import tiles
+from labelwise.numerics.warping import Warp
+
+DEFAULT_WIDTH = 40
+
+_FOLDS = 5
+_STAGES = 3
+_GAUSS_NEWTON_LABELS = 1024
+_GAUSS_NEWTON_STEPS = 30
+_QUASI_NEWTON_STEPS = 400
+
+
+@dataclass(frozen=True)
+class GradientKernel:
+    """Inner products of a network's gradients with respect to its weights, never formed.
+
+    `weights` is (inputs + 2, width): W, then b, then a. The network reads warp(Z)·scales.
+    """
+
+    warp: Warp
+    scales: Floats
+    weights: Floats
+    activation: Activation
+    noise: float
+
+    def embed(self, Z: Floats) -> Floats:
+        inputs = _with_ones(self.warp(Z) * self.scales)
+        _, hidden, slopes = _forward(inputs, self.weights, self.activation)
+        return np.hstack([slopes, hidden, inputs])
+
+    def between(self, points: Floats, others: Floats) -> Floats:
+        slopes, hidden, inputs = (points[:, part] @ others[:, part].T for part in self._parts())
+        return slopes * inputs + hidden + 1
+
+    def diagonal(self, points: Floats) -> Floats:
+        slopes, hidden, inputs = (np.square(points[:, part]).sum(axis=1) for part in self._parts())
+        return np.asarray(slopes * inputs + hidden + 1)
+
+    def _parts(self) -> tuple[slice, slice, slice]:
+        width = self.weights.shape[1]
+        return slice(width), slice(width, 2 * width), slice(2 * width, None)
+
+
+@dataclass(frozen=True)
+class Committee:
+    """The folds' networks side by side as one; `covariance` is that of the first."""
+
+    covariance: GradientKernel
+    network: Network
+
+    def predict(self, Z: Floats) -> Floats:
+        output = np.empty(len(Z))
+        for tile in tiles(len(Z), len(self.network.a)):
+            output[tile] = self.network.predict(self.covariance.warp(Z[tile]))
+        return output
+
+
+class _Net(NamedTuple):
+    weights: Floats
+    offset: float
+
+
+def initial_weights(inputs: int, width: int, rng: np.random.Generator) -> Floats:
+    return np.vstack([rng.normal(size=(inputs + 1, width)), 0.5 * rng.normal(size=width)])
+
+
+def train_committee(
+    Z: Floats,
+    targets: Floats,
+    *,
+    warp: Warp,
+    relevance: Floats,
+    error: float,
+    decay: float,
+    activation: Activation,
+    width: int,
+    rng: np.random.Generator,
+) -> tuple[Committee, Floats]:
+    """The committee for standardised targets, and its out-of-fold residuals.
+
+    The weight decay is `decay` times the mean squared error: first the guess `error`, then the
+    networks' own for as long as that keeps falling. Inputs of low `relevance` decay more.
+    """
+    scales = np.sqrt(relevance / relevance.sum())
+    inputs = _with_ones(warp(Z) * scales)
+    folds = rng.permutation(len(Z)) % _FOLDS
+    nets = [_Net(initial_weights(Z.shape[1], width, rng), 0.0) for _ in range(min(_FOLDS, len(Z)))]
+    train = _gauss_newton if len(Z) <= _GAUSS_NEWTON_LABELS else _quasi_newton
+    for _ in range(_STAGES):
+        penalty = max(decay * error, 1e-9)
+        residuals = np.empty(len(Z))
+        for fold, net in enumerate(nets):
+            held = folds == fold
+            net = nets[fold] = train(inputs[~held], targets[~held], net, activation, penalty)
+            residuals[held] = targets[held] - _forward(inputs[held], net.weights, activation)[0]
+            residuals[held] -= net.offset
+        guess, error = error, float(np.mean(residuals**2))
+        if error > 0.7 * guess:
+            break
+    joined = np.hstack([net.weights for net in nets])
+    offset = float(np.mean([net.offset for net in nets]))
+    outputs = joined[-1] / np.sqrt(len(nets))
+    network = Network(scales[:, None] * joined[:-2], joined[-2], outputs, offset, activation)
+    gradients = GradientKernel(warp, scales, nets[0].weights, activation, penalty)
+    return Committee(gradients, network), residuals
+
+
+def _with_ones(inputs: Floats) -> Floats:
+    return np.column_stack([inputs, np.ones(len(inputs))])
+
+
+def _forward(
+    inputs: Floats, weights: Floats, activation: Activation
+) -> tuple[Floats, Floats, Floats]:
+    """The output less its offset, and its derivatives by a and by each unit's input."""
+    hidden, slopes = activate(inputs @ weights[:-1], activation)
+    unit = weights.shape[1] ** -0.5
+    hidden *= unit
+    slopes *= unit * weights[-1]
+    return hidden @ weights[-1], hidden, slopes
+
+
+def _gauss_newton(
+    inputs: Floats, targets: Floats, net: _Net, activation: Activation, penalty: float
+) -> _Net:
+    """Levenberg–Marquardt, solved in the labels' dimension so that width costs little."""
+
+    def evaluate(net: _Net) -> tuple[float, Floats, Floats, Floats]:
+        output, hidden, slopes = _forward(inputs, net.weights, activation)
+        misses = targets - output - net.offset
+        size = np.square(net.weights).sum() + net.offset**2
+        return misses @ misses + penalty * size, misses, hidden, slopes
+
+    products, damping = inputs @ inputs.T, min(3.0, 300 * penalty)
+    loss, misses, hidden, slopes = evaluate(net)
+    for _ in range(_GAUSS_NEWTON_STEPS):
+        gram = slopes @ slopes.T.copy()
+        gram *= products
+        last_layer = _with_ones(hidden)
+        gram += last_layer @ last_layer.T.copy()
+        gram.flat[:: len(gram) + 1] += penalty + damping
+        shrink = penalty / (penalty + damping)
+        linear = np.einsum("ij,ij->i", inputs @ net.weights[:-1], slopes) + targets - misses
+        factor, _ = lapack.dpotrf(gram.T, lower=True, overwrite_a=True, clean=False)
+        dual = lapack.dpotrs(factor, misses + shrink * linear, lower=True)[0]
+        step = np.vstack([inputs.T @ (slopes * dual[:, None]), dual @ hidden])
+        trial = _Net((1 - shrink) * net.weights + step, (1 - shrink) * net.offset + dual.sum())
+        outcome = evaluate(trial)
+        if outcome[0] < loss:
+            net, (loss, misses, hidden, slopes), damping = trial, outcome, damping / 2.5
+        else:
+            damping *= 4
+    return net
+
+
+def _quasi_newton(
+    inputs: Floats, targets: Floats, net: _Net, activation: Activation, penalty: float
+) -> _Net:
+    """L-BFGS in single precision, for more labels than a Gauss–Newton step can afford."""
+    inputs, targets = inputs.astype(np.float32), targets.astype(np.float32)
+
+    def loss_and_gradient(flat: Floats) -> tuple[float, Floats]:
+        weights = flat[:-1].reshape(net.weights.shape).astype(np.float32)
+        loss, gradient = penalty * float(flat @ flat), penalty * flat
+        for tile in tiles(len(inputs), len(weights[0])):
+            output, hidden, slopes = _forward(inputs[tile], weights, activation)
+            excess = output + np.float32(flat[-1]) - targets[tile]
+            first = inputs[tile].T @ (slopes * excess[:, None])
+            gradient += np.concatenate([first.ravel(), excess @ hidden, [excess.sum()]])
+            loss += float(np.square(excess).sum(dtype=np.float64))
+        return loss / 2, gradient
+
+    start = np.append(net.weights, net.offset)
+    options = {"maxiter": _QUASI_NEWTON_STEPS}
+    flat = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options).x
+    return _Net(flat[:-1].reshape(net.weights.shape), float(flat[-1]))

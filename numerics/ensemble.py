@@ -1,0 +1,164 @@
+"""The candidate models for one target, and their blend by held-out error."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy.optimize import nnls
+
+from labelwise.numerics.arrays import Floats, Ints
+from labelwise.numerics.committee import Committee, train_committee
+from labelwise.numerics.evidence import Recipe, tune
+from labelwise.numerics.kernel import Kernel, KernelModel
+from labelwise.numerics.network import Activation
+from labelwise.numerics.posterior import nystrom, regress
+from labelwise.numerics.warping import Warp, target_warps
+
+Family = Literal["auto", "network", "kernel"]
+
+PLAIN = Recipe("Matérn kernel")
+ADDITIVE = Recipe("Matérn kernel with a curve for each input", additive=True)
+TWO_SCALES = Recipe("Matérn kernel at two scales", terms=2)
+MIXED = Recipe("Matérn kernel on learned directions", smoothness=1.5, terms=2, mixing=0.2)
+SMOOTH = Recipe("Gaussian kernel", smoothness=np.inf, terms=2, bending=True)
+
+_FEWEST_TO_COMPARE = 16
+_TUNING_LABELS = 1280
+_NOISELESS_ERROR = 0.01
+_SMALLEST_SHARE = 0.04
+
+
+@dataclass(frozen=True)
+class Member:
+    """A model of the warped target.
+
+    `error` is its held-out RMSE in warped units. Under a bent warp, its output is kept within
+    `limits`, since undoing the warp would blow up a stray value.
+    """
+
+    name: str
+    model: KernelModel | Committee
+    warp: Warp
+    limits: Floats
+    error: float
+
+    def predict(self, Z: Floats) -> Floats:
+        return self.unwarp(self.model.predict(Z))
+
+    def unwarp(self, warped: Floats) -> Floats:
+        """The mean of the target, which under a bent warp is not the image of the warped mean."""
+        if not self.warp.bent:
+            return self.warp.invert(warped)
+        warped = np.clip(warped, *self.limits)
+        return (self.warp.invert(warped - self.error) + self.warp.invert(warped + self.error)) / 2
+
+
+class Candidate(NamedTuple):
+    member: Member
+    held_out: Floats
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Standardised labels, whose natural zero is `zero`; kernels are tuned on rows `tuning`."""
+
+    Z: Floats
+    y: Floats
+    zero: float
+    input_warp: Warp
+    tuning: Ints
+
+
+def tuning_rows(count: int, rng: np.random.Generator) -> Ints:
+    return np.sort(rng.permutation(count)[:_TUNING_LABELS])
+
+
+def fit_candidates(
+    labels: Labels,
+    *,
+    family: Family,
+    activation: Activation,
+    width: int,
+    start: Kernel | None,
+    final: bool,
+    rng: np.random.Generator,
+) -> list[Candidate]:
+    """A plain kernel comes first in every family: it tells the rest which inputs matter."""
+    warps = target_warps(labels.y, labels.zero)
+    straight = warps[0]
+    plain, pilot = _fit_kernel(labels, PLAIN, straight, start)
+    enough = len(labels.y) >= _FEWEST_TO_COMPARE
+    bent = _likeliest_warp(labels, pilot, warps) if enough else straight
+
+    def fit_networks(warp: Warp, decay: float) -> Candidate:
+        targets = warp(labels.y)
+        committee, residuals = train_committee(
+            labels.Z,
+            targets,
+            warp=labels.input_warp,
+            relevance=pilot.relevance,
+            error=float(np.mean((targets - warp(plain.held_out)) ** 2)),
+            decay=decay,
+            activation=activation,
+            width=width,
+            rng=rng,
+        )
+        return _candidate(f"{activation} networks", committee, warp, targets, residuals)
+
+    if family == "network":
+        return [fit_networks(straight, 0.3), fit_networks(bent, 0.08)]
+    if not enough:
+        return [plain]
+    plan = [(TWO_SCALES, bent), (MIXED, straight), (ADDITIVE, bent)]
+    if plain.member.error**2 < _NOISELESS_ERROR:
+        plan.append((SMOOTH, bent))
+    candidates = [plain] + [_fit_kernel(labels, *step, pilot)[0] for step in plan]
+    if family == "auto" and final:
+        candidates.append(fit_networks(straight, 0.2))
+    return candidates
+
+
+def blend_shares(held_out: Floats, y: Floats, mass: Floats) -> Floats:
+    """Shares that add up to 1, for the least weighted error of (labels, candidates) `held_out`."""
+    misses = (held_out - y[:, None]) * np.sqrt(mass)[:, None]
+    misses /= max(np.linalg.norm(misses, axis=0).min(), 1e-12)
+    # With the sum as one more residual, the solution is a multiple of the constrained one.
+    system = np.vstack([misses, np.ones(held_out.shape[1])])
+    shares: Floats = nnls(system, np.append(np.zeros(len(y)), 1.0))[0]
+    shares[shares < _SMALLEST_SHARE * shares.sum()] = 0  # not worth their time at prediction
+    return np.asarray(shares / shares.sum())
+
+
+def _fit_kernel(
+    labels: Labels, recipe: Recipe, warp: Warp, start: Kernel | None
+) -> tuple[Candidate, Kernel]:
+    targets, rows = warp(labels.y), labels.tuning
+    kernel, inflation = tune(labels.Z[rows], targets[rows], labels.input_warp, recipe, start)
+    anchors, weights, residuals = regress(kernel, labels.Z, targets)
+    residuals[rows] *= inflation
+    split = kernel.trend_columns.start
+    model = KernelModel(kernel, anchors[:, :split].copy(), weights, weights @ anchors[:, split:])
+    return _candidate(recipe.name, model, warp, targets, residuals), kernel
+
+
+def _candidate(
+    name: str, model: KernelModel | Committee, warp: Warp, targets: Floats, residuals: Floats
+) -> Candidate:
+    margin = 0.15 * np.ptp(targets)
+    limits = np.array([targets.min() - margin, targets.max() + margin])
+    member = Member(name, model, warp, limits, float(np.sqrt(np.mean(residuals**2))))
+    if warp.bent:
+        member = replace(member, name=f"{name}, for the transformed target")
+    return Candidate(member, member.unwarp(targets - residuals))
+
+
+def _likeliest_warp(labels: Labels, kernel: Kernel, warps: list[Warp]) -> Warp:
+    """The warp of highest evidence under `kernel`, up to the kernel's overall size."""
+    y = labels.y[labels.tuning]
+    root = nystrom(kernel, kernel.embed(labels.Z[labels.tuning]), noise=kernel.noise).root
+
+    def loss(warp: Warp) -> float:
+        misfit = np.square(warp(y) @ root).sum() + 1e-300
+        return float(np.log(misfit) / 2 + np.log(warp.stretch(y)).mean())
+
+    return min(warps, key=loss)

@@ -1,0 +1,193 @@
+"""A sum of Matérn kernels, each with its own metric, plus a linear and an additive trend."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from labelwise.numerics.arrays import Floats, Ints
+from labelwise.numerics.posterior import tiles
+from labelwise.numerics.warping import Warp
+
+BENDS = 3
+WAVES = 16
+
+# A Matérn 3/2 spectrum, with a length scale of a quarter of the input's range.
+_FREQUENCIES = np.pi * np.arange(1, WAVES + 1, dtype=np.float32)
+_WAVE_SIZES = 1 / (1 + (_FREQUENCIES / 8) ** 2)
+# Past this, exp() would turn subnormal, which is slow.
+_FARTHEST = 60.0
+
+
+def squared_distances(points: Floats, others: Floats) -> Floats:
+    squares: Floats = _lifted(points, first=True) @ _lifted(others, first=False).T
+    np.abs(squares, out=squares)
+    return squares
+
+
+def _lifted(points: Floats, *, first: bool) -> Floats:
+    """Two more columns let one matrix product give ‖a‖² + ‖b‖² − 2aᵀb."""
+    norms, ones = np.einsum("ij,ij->i", points, points), np.ones(len(points), points.dtype)
+    return np.column_stack([points, norms, ones] if first else [-2 * points, ones, norms])
+
+
+def matern(squares: Floats, smoothness: float) -> tuple[Floats, Floats]:
+    """k(r) and −k′(r)/r for ν = 3/2, 5/2 or ∞, from r², which is overwritten."""
+    if smoothness == np.inf:
+        squares *= -0.5
+        value = np.exp(np.maximum(squares, -_FARTHEST, out=squares), out=squares)
+        return value, value.copy()
+    squares *= 2 * smoothness
+    r = np.sqrt(np.minimum(squares, _FARTHEST**2, out=squares))
+    decay = np.negative(r)
+    np.exp(decay, out=decay)
+    r += 1
+    r *= decay
+    if smoothness == 1.5:
+        decay *= 3
+        return r, decay
+    squares *= decay
+    squares *= 1 / 3
+    squares += r
+    r *= 5 / 3
+    return squares, r
+
+
+def bend_basis(warped: Floats) -> Floats:
+    """(rows, inputs, BENDS): gentle departures from a straight line, for a kernel to add to it."""
+    slow = 0.6 * warped
+    shapes = [2 * (np.sin(slow) - slow) / 0.6, np.cos(slow) / 0.6, np.sin(1.5 * warped) / 2]
+    return np.stack(shapes, axis=-1)
+
+
+@dataclass(frozen=True)
+class Trend:
+    """Explicit features: a constant, warped inputs, `raw` inputs, and cosines of `wavy` inputs.
+
+    The raw inputs keep a straight line within reach after a skewed input has been warped.
+    Each `*_bounds` is (2, columns); the features are constant outside them.
+    """
+
+    raw: Ints
+    raw_bounds: Floats
+    wavy: Ints
+    wavy_bounds: Floats
+
+    @classmethod
+    def over(cls, Z: Floats, warp: Warp, wavy: Ints) -> Self:
+        def widened(columns: Floats, margin: float) -> Floats:
+            pad = margin * np.ptp(columns, axis=0) + 1e-9
+            return np.array([columns.min(axis=0) - pad, columns.max(axis=0) + pad])
+
+        raw = np.flatnonzero(warp.bent)
+        return cls(raw, widened(Z[:, raw], 0.5), wavy, widened(warp(Z)[:, wavy], 0.1))
+
+    def __call__(self, Z: Floats, warped: Floats) -> Floats:
+        low, high = self.wavy_bounds
+        places = np.clip((warped[:, self.wavy] - low) / (high - low), 0, 1).astype(np.float32)
+        waves = np.cos(places[:, :, None] * _FREQUENCIES) * _WAVE_SIZES
+        return np.column_stack(
+            [
+                np.ones(len(Z)),
+                warped / np.sqrt(Z.shape[1]),
+                np.clip(Z[:, self.raw], *self.raw_bounds),
+                waves.reshape(len(Z), WAVES * len(self.wavy)),
+            ]
+        )
+
+    def groups(self, inputs: int) -> Ints:
+        """For each feature, the group whose prior variance it shares."""
+        sizes = [1, inputs] + [1] * len(self.raw) + [WAVES] * len(self.wavy)
+        return np.repeat(np.arange(len(sizes)), sizes)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Σ_c amplitudes[c]·Matérn(‖(v − v′) metrics[c]‖) + Σ_j trend_sizes[j]² f_j f′_j.
+
+    v is the warped input plus its `bends` (inputs, BENDS), and f is the trend's features.
+    """
+
+    warp: Warp
+    trend: Trend
+    trend_sizes: Floats
+    bends: Floats
+    metrics: Floats
+    amplitudes: Floats
+    smoothness: float
+    noise: float
+
+    @classmethod
+    def untuned(cls, warp: Warp) -> Self:
+        """One Matérn term that treats all inputs alike, for use before there are labels."""
+        inputs = len(warp.centre)
+        none, bounds = np.empty(0, dtype=np.int64), np.empty((2, 0))
+        trend, metrics = Trend(none, bounds, none, bounds), np.eye(inputs)[None] / np.sqrt(inputs)
+        sizes, bends = np.full(1 + inputs, 0.3), np.zeros((inputs, BENDS))
+        return cls(warp, trend, sizes, bends, 0.5 * metrics, np.ones(1), 2.5, 0.05)
+
+    def embed(self, Z: Floats) -> Floats:
+        bent = warped = self.warp(Z)
+        if self.bends.any():
+            bent = warped + np.einsum("ijk,jk->ij", bend_basis(warped), self.bends)
+        return np.hstack([*(bent @ self.metrics), self.trend(Z, warped) * self.trend_sizes])
+
+    def between(self, points: Floats, others: Floats) -> Floats:
+        total = points[:, self.trend_columns] @ others[:, self.trend_columns].T
+        for tile in tiles(len(points), len(others), least=128):
+            for amplitude, columns in zip(self.amplitudes, self.metric_columns, strict=True):
+                squares = squared_distances(points[tile, columns], others[:, columns])
+                total[tile] += float(amplitude) * matern(squares, self.smoothness)[0]
+        return total
+
+    def diagonal(self, points: Floats) -> Floats:
+        trend = points[:, self.trend_columns]
+        return np.asarray(np.einsum("ij,ij->i", trend, trend) + self.amplitudes.sum())
+
+    @property
+    def metric_columns(self) -> list[slice]:
+        count, _, width = self.metrics.shape
+        return [slice(part * width, (part + 1) * width) for part in range(count)]
+
+    @property
+    def trend_columns(self) -> slice:
+        return slice(self.metric_columns[-1].stop, None)
+
+    @property
+    def relevance(self) -> Floats:
+        """Each input's inverse length scale in the first Matérn term."""
+        return np.asarray(np.linalg.norm(self.metrics[0], axis=1))
+
+
+@dataclass(frozen=True)
+class KernelModel:
+    """A kernel's posterior mean. `anchors` holds only the Matérn columns of embedded rows."""
+
+    covariance: Kernel
+    anchors: Floats
+    weights: Floats
+    trend_weights: Floats
+
+    def predict(self, Z: Floats) -> Floats:
+        kernel = self.covariance
+        precision: type[np.floating] = np.float32 if self._single_suffices() else np.float64
+        output = np.empty(len(Z))
+        for block in tiles(len(Z), len(self.trend_weights), least=1024):
+            points = kernel.embed(Z[block])
+            total = points[:, kernel.trend_columns] @ self.trend_weights
+            for amplitude, columns in zip(kernel.amplitudes, kernel.metric_columns, strict=True):
+                left = _lifted(points[:, columns], first=True).astype(precision)
+                right = _lifted(self.anchors[:, columns], first=False).T.astype(precision, "C")
+                weights = (amplitude * self.weights).astype(precision)
+                for tile in tiles(len(points), len(weights)):
+                    values, _ = matern(np.abs(left[tile] @ right), kernel.smoothness)
+                    total[tile] += values @ weights
+            output[block] = total
+        return output
+
+    def _single_suffices(self) -> bool:
+        """Whether single precision's rounding stays under a thousandth of the noise."""
+        kernel = self.covariance
+        sizes = [np.square(self.anchors[:, part]).sum(axis=1) + 1 for part in kernel.metric_columns]
+        rounding = 1e-7 * np.linalg.norm((kernel.amplitudes @ np.array(sizes)) * self.weights)
+        return bool(rounding < 1e-3 * np.sqrt(kernel.noise))

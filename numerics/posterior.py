@@ -1,0 +1,149 @@
+"""Conditioning a covariance on labelled rows: exactly, or through Nyström anchors when many."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from scipy.linalg import cholesky, lapack
+
+from labelwise.numerics.arrays import Floats
+
+EXACT_LABELS = 2560
+JITTER = 1e-13
+
+_ANCHORS = 2048
+_ANCHOR_JITTER = 1e-10
+_TILE_CELLS = 1 << 16
+
+
+class Covariance(Protocol):
+    """A kernel, or the inner product of a network's gradient features."""
+
+    @property
+    def noise(self) -> float: ...
+
+    def embed(self, Z: Floats) -> Floats:
+        """The points that `between` and `diagonal` take."""
+
+    def between(self, points: Floats, others: Floats) -> Floats: ...
+
+    def diagonal(self, points: Floats) -> Floats: ...
+
+
+class Regression(NamedTuple):
+    """The mean is between(·, anchors) @ weights; `residuals` are leave-one-out."""
+
+    anchors: Floats
+    weights: Floats
+    residuals: Floats
+
+
+@dataclass(frozen=True)
+class Nystrom:
+    """The features between(·, anchors) @ root."""
+
+    covariance: Covariance
+    anchors: Floats
+    root: Floats
+
+    def __call__(self, Z: Floats) -> Floats:
+        features = np.empty((len(Z), self.root.shape[1]))
+        for tile in tiles(len(Z), len(self.anchors), least=256):
+            features[tile] = self.of_points(self.covariance.embed(Z[tile]))
+        return features
+
+    def of_points(self, points: Floats) -> Floats:
+        return self.covariance.between(points, self.anchors) @ self.root
+
+    def unexplained(self, points: Floats, features: Floats) -> Floats:
+        """The variance that the features leave out."""
+        explained = np.einsum("ij,ij->i", features, features)
+        return np.asarray(np.maximum(self.covariance.diagonal(points) - explained, 0))
+
+
+@dataclass(frozen=True)
+class RidgeLeverage:
+    """A row's variance given the labelled rows, over the noise's. Always positive."""
+
+    known: Nystrom
+
+    def __call__(self, Z: Floats) -> Floats:
+        variance = np.empty(len(Z))
+        for tile in tiles(len(Z), len(self.known.anchors), least=256):
+            points = self.known.covariance.embed(Z[tile])
+            variance[tile] = self.known.unexplained(points, self.known.of_points(points))
+        return variance / self.known.covariance.noise + 1e-6
+
+
+def tiles(rows: int, columns: int, *, least: int = 32) -> Iterator[slice]:
+    """Row ranges whose temporaries stay in the cache."""
+    step = max(least, _TILE_CELLS // max(columns, 1))
+    return (slice(start, start + step) for start in range(0, rows, step))
+
+
+def nystrom(covariance: Covariance, anchors: Floats, *, noise: float = 0.0) -> Nystrom:
+    """Features whose inner products are the covariance that labels at `anchors` would explain."""
+    gram = covariance.between(anchors, anchors)
+    size = np.trace(gram) / len(gram)
+    jitter = size * (JITTER if noise else _ANCHOR_JITTER)
+    while True:
+        factor, failed = lapack.dpotrf(gram + (noise + jitter) * np.eye(len(gram)))
+        if not failed:
+            return Nystrom(covariance, anchors, lapack.dtrtri(factor, overwrite_c=True)[0])
+        jitter *= 100
+        if not jitter < size:
+            raise FloatingPointError("the covariance is not positive definite")
+
+
+def condition(covariance: Covariance, Z: Floats, *, anchors: int = _ANCHORS) -> Nystrom:
+    """Features whose inner products are the covariance that labels at Z explain."""
+    points = covariance.embed(Z)
+    if len(points) <= anchors:
+        return nystrom(covariance, points, noise=covariance.noise)
+    basis = nystrom(covariance, _spaced(points, anchors))
+    information = np.zeros((anchors, anchors))
+    for tile in tiles(len(points), anchors, least=1024):
+        features = basis.of_points(points[tile])
+        information += features.T @ features
+    strengths, axes = np.linalg.eigh(information)
+    strengths = np.maximum(strengths, 0)
+    shrunk = axes * np.sqrt(strengths / (strengths + covariance.noise))
+    return Nystrom(covariance, basis.anchors, basis.root @ shrunk)
+
+
+def regress(covariance: Covariance, Z: Floats, targets: Floats) -> Regression:
+    points = covariance.embed(Z)
+    if len(points) > EXACT_LABELS:
+        return regress_on_anchors(covariance, points, targets, _ANCHORS)
+    root = nystrom(covariance, points, noise=covariance.noise).root
+    weights = root @ (targets @ root)
+    return Regression(points, weights, weights / np.einsum("ij,ij->i", root, root))
+
+
+def regress_on_anchors(
+    covariance: Covariance, points: Floats, targets: Floats, anchors: int
+) -> Regression:
+    """Ridge regression on Nyström features; the variance that they miss counts as noise."""
+    basis = nystrom(covariance, _spaced(points, anchors))
+    features, noise = np.empty((len(points), anchors)), np.empty(len(points))
+    for tile in tiles(len(points), anchors, least=512):
+        features[tile] = basis.of_points(points[tile])
+        noise[tile] = basis.unexplained(points[tile], features[tile]) + covariance.noise
+    noise += _ANCHOR_JITTER * covariance.diagonal(points)
+    deviation = np.sqrt(noise)
+    features /= deviation[:, None]
+    precision = features.T @ features
+    precision.flat[:: anchors + 1] += 1 + JITTER * np.trace(precision)
+    root = lapack.dtrtri(cholesky(precision, overwrite_a=True), overwrite_c=True)[0]
+    coefficients = root @ ((targets / deviation) @ features @ root)
+    leverage = np.empty(len(points))
+    for tile in tiles(len(points), anchors, least=512):
+        leverage[tile] = np.square(features[tile] @ root).sum(axis=1)
+    residuals = (targets - deviation * (features @ coefficients)) / np.maximum(1 - leverage, 1e-9)
+    return Regression(basis.anchors, basis.root @ coefficients, residuals)
+
+
+def _spaced(points: Floats, count: int) -> Floats:
+    """Rows from every round of labelling."""
+    return points[np.arange(count) * len(points) // count]

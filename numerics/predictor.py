@@ -1,0 +1,110 @@
+"""A fitted blend of models for one target, and the plain arrays that store it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any, Self, TypeVar, get_type_hints
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labelwise.numerics.arrays import Floats, Ints, RowFunction
+from labelwise.numerics.committee import Committee
+from labelwise.numerics.ensemble import Member
+from labelwise.numerics.kernel import KernelModel
+from labelwise.numerics.posterior import Nystrom, RidgeLeverage
+
+Part = TypeVar("Part")
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """centre + unit·Σ shares·members.
+
+    `held_out` holds each labelled row's prediction without its own label; give it to `assess`
+    together with `residual_scale`. The first member scores rows, even if its share is 0.
+    """
+
+    members: tuple[Member, ...]
+    shares: Floats
+    centre: float
+    unit: float
+    held_out: Floats
+    residual_scale: Floats
+    score_anchors: Floats
+    score_root: Floats
+    # (2, knots): standardised predictions, and the usual squared error at each.
+    error_profile: Floats
+
+    def predict(self, Z: Floats) -> Floats:
+        """Map (rows, inputs) to (rows,)."""
+        blend = np.zeros(len(Z))
+        for share, member in zip(self.shares, self.members, strict=True):
+            if share:
+                blend += share * member.predict(Z)
+        return self.centre + self.unit * blend
+
+    @property
+    def description(self) -> str:
+        totals: dict[str, float] = {}
+        for share, member in zip(self.shares, self.members, strict=True):
+            if share:
+                totals[member.name] = totals.get(member.name, 0) + share
+        ranked = sorted(totals, key=totals.__getitem__, reverse=True)
+        if len(ranked) == 1:
+            return ranked[0]
+        return "a blend of " + "; ".join(f"{totals[name]:.0%} {name}" for name in ranked)
+
+    @property
+    def guide(self) -> Member:
+        """The member whose covariance chooses the next rows."""
+        return self.members[int(np.argmax(self.shares))]
+
+    def usual_error(self, Z: Floats) -> Floats:
+        """The relative size of the squared error at rows with such predictions."""
+        return np.interp((self.predict(Z) - self.centre) / self.unit, *self.error_profile)
+
+    def scorer(self) -> RowFunction:
+        """Each row's ridge leverage, given the labelled rows."""
+        covariance = self.members[0].model.covariance
+        return RidgeLeverage(Nystrom(covariance, self.score_anchors, self.score_root))
+
+    def to_arrays(self) -> dict[str, NDArray[Any]]:
+        """One array a field, under dotted names such as `members.0.warp.centre`."""
+        return _flatten(self, "")
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
+        members = []
+        for index in range(len(arrays["shares"])):
+            prefix = f"members.{index}."
+            kind = KernelModel if f"{prefix}model.anchors" in arrays else Committee
+            model: object = _restore(kind, arrays, f"{prefix}model.")
+            members.append(_restore(Member, arrays, prefix, model=model))
+        return _restore(cls, arrays, "", members=tuple(members))
+
+
+def _flatten(value: Any, prefix: str) -> dict[str, NDArray[Any]]:
+    if isinstance(value, tuple):
+        parts = {str(index): part for index, part in enumerate(value)}
+    elif is_dataclass(value):
+        parts = {field.name: getattr(value, field.name) for field in fields(value)}
+    else:
+        return {prefix.removesuffix("."): np.asarray(value)}
+    arrays = {}
+    for name, part in parts.items():
+        arrays.update(_flatten(part, f"{prefix}{name}."))
+    return arrays
+
+
+def _restore(
+    kind: type[Part], arrays: Mapping[str, NDArray[Any]], prefix: str, **given: Any
+) -> Part:
+    for name, hint in get_type_hints(kind).items():
+        if name in given:
+            continue
+        if isinstance(hint, type) and is_dataclass(hint):
+            given[name] = _restore(hint, arrays, f"{prefix}{name}.")
+        else:
+            stored = np.asarray(arrays[prefix + name])
+            given[name] = stored if hint in (Floats, Ints) else stored.item()
+    return kind(**given)
