@@ -191,7 +191,8 @@ class _Reader:
             if spaced:
                 raise InputError(
                     f"{where} has {len(cells)} values for {len(names)} columns, and spaces do "
-                    "not show which are missing. Write NA in each gap."
+                    "not show which are missing. Write NA in each gap; or give --no-header if "
+                    "the first line is a title, or has names with spaces in them."
                 )
             shortfall = "is short of cells; the last ones in such lines are read as missing."
             if not any(notice.endswith(shortfall) for notice in self.request.notices):

@@ -103,7 +103,7 @@ class _Trial(NamedTuple):
 
     @property
     def all_numbers(self) -> bool:
-        return all(is_numeral(cell) or is_missing(cell) for cell in self.cells)
+        return all(is_missing(c) or (is_numeral(c) and not c.endswith(",")) for c in self.cells)
 
 
 def _try(lines: Sequence[str], separator: str) -> _Trial:
@@ -129,6 +129,9 @@ def _score(trial: _Trial) -> float:
 def _detect(lines: Sequence[str], options: ReadOptions) -> str:
     trials = {separator: _try(lines, separator) for separator in _SEPARATORS}
     best = max(_SEPARATORS, key=lambda separator: _score(trials[separator]))
+    if trials[","].regular == 1 and any(len(row) == 1 for row in trials[best].rows[:1]):
+        # Only commas split the header, so the other mark belongs to the cells.
+        best = ","
     trial, spaces = trials[best], _try(lines, SPACES)
     tail = trial.rows[len(trial.rows) // 2 :]
     splits = 2 * sum(len(row) > 1 for row in tail) > len(tail) or trial.split >= 0.5

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from labelwise.numerics.errors import InputError
@@ -15,6 +15,11 @@ from labelwise.storage.tables.parts import Names, Request, name_columns, numbere
 
 HEAD_ROWS = 200
 _BRACKETED = re.compile(r"[\[(].*[\])]")
+_UNIT = re.compile(
+    r"[GMkhdcmuµμnp]?(m|g|s|[lL]|A|K|mol|M|Hz|N|Pa|J|W|Wh|V|F|T|S|Ω|bar|B|eV)[23]?|.*[/°%²³^].*"
+    r"|(?i:t|h|c|hrs?|hours?|min|sec|days?|years?|deg ?[cf]?|rad|rpm|pp[mb]|psi|lbs?|in|ft|mph"
+    r"|pcs|ohms?|usd|eur|gbp|[$€£-])"
+)
 
 
 class Row(NamedTuple):
@@ -45,8 +50,38 @@ class Layout(NamedTuple):
     header_width: int
 
 
+def _kind(cell: str) -> str | None:
+    if is_numeral(cell):
+        return "number"
+    if is_date_text(cell):
+        return "date"
+    return "measure" if split_unit(cell) else None
+
+
 def is_value(cell: str) -> bool:
-    return is_numeral(cell) or is_date_text(cell) or split_unit(cell) is not None
+    return _kind(cell) is not None
+
+
+def _are_whole(numbers: list[float]) -> bool:
+    return all(number.is_integer() for number in numbers)
+
+
+def _counts_up(numbers: list[float]) -> bool:
+    gaps = {round(after - before, 6) for before, after in pairwise(numbers)}
+    if not gaps or min(gaps) <= 0:
+        return False
+    if len(numbers) == 2:
+        return gaps == {1} and (numbers[0] == 0 or 1900 < numbers[0] < 2100)
+    return len(gaps) == 1 or len(numbers) >= 10
+
+
+class _Rank(NamedTuple):
+    """What speaks for a row as the header, the weightiest first."""
+
+    matches: int
+    fits: bool
+    uncommented: bool
+    filled: int
 
 
 class _Head:
@@ -56,87 +91,111 @@ class _Head:
         self.rows = rows
         self.missing = request.options.missing
         self.expected = {fold(name) for name in request.expect}
-        self.body = rows[len(rows) // 2 :][-25:]
+        plain = [row for row in rows if not row.is_comment] or rows
+        self.body = plain[len(plain) // 2 :][-25:]
         self.width = Counter(len(row.cells) for row in self.body).most_common(1)[0][0]
         self.fullness = sorted(len(row.filled) for row in self.body)[len(self.body) // 2]
-        self.typed = [column for column in range(self.width) if self._holds_values(column)]
+        self.typed = {i: kind for i in range(self.width) if (kind := self._usual_kind(i))}
 
-    def _holds_values(self, column: int) -> bool:
-        cells = [c for row in self.body if not is_missing(c := row.cell(column), self.missing)]
-        return 2 * sum(map(is_value, cells[:7])) > len(cells[:7])
+    def _usual_kind(self, column: int) -> str | None:
+        cells = (row.cell(column) for row in self.body)
+        present = islice((cell for cell in cells if not is_missing(cell, self.missing)), 7)
+        kinds = Counter(map(_kind, present))
+        return next((kind for kind, count in kinds.items() if 2 * count > kinds.total()), None)
 
     def words(self, row: Row) -> int:
-        """How many cells hold a word above a column of numbers or dates."""
-        cells = (row.cell(column) for column in self.typed)
-        return sum(not is_missing(c, self.missing) and not is_value(c) for c in cells)
+        """How many cells are unlike the numbers or dates below them."""
+        present = sum(not is_missing(row.cell(column), self.missing) for column in self.typed)
+        return present - self.values(row)
 
     def values(self, row: Row) -> int:
-        return sum(is_value(row.cell(column)) for column in self.typed)
+        cells = ((row.cell(column), kind) for column, kind in self.typed.items())
+        return sum(_kind(cell) == kind and cell not in self.missing for cell, kind in cells)
 
     def matches(self, row: Row) -> int:
-        return len(self.expected & {fold(cell).lstrip("'# ") for cell in row.cells})
+        return len(self.expected & {fold(n) for c in row.cells for n in (c, c.lstrip("'# "))})
 
     def is_wide(self, row: Row) -> bool:
+        # pandas leaves the first name blank.
+        if len(row.cells) == self.width and all(cell.strip() for cell in row.cells[1:]):
+            return True
         return len(row.filled) >= max(0.6 * self.fullness, min(2, self.fullness))
 
     def is_title(self, row: Row) -> bool:
-        if row.is_comment and not self.values(row):
+        if row.is_comment and (not self.values(row) or row.cells[0] in ("#", "%")):
             return True
         if len(row.cells) != self.width and not is_value(row.filled[0]):
             return True
         return not self.is_wide(row) and not is_value(row.filled[0])
 
     def is_units(self, row: Row) -> bool:
-        typed = set(self.typed)
-        others = [c.strip() for i, c in enumerate(row.cells) if i not in typed]
+        others = [cell.strip() for i, cell in enumerate(row.cells) if i not in self.typed]
         if self.values(row) or any(c not in ("", "-") and not _BRACKETED.match(c) for c in others):
             return False
-        if any(_BRACKETED.fullmatch(cell) for cell in row.filled):
-            return True
         if set(row.filled) == {"-"}:
             return "" in others
-        return len(row.filled) > 1 and self.words(row) > 0 and max(map(len, row.filled)) <= 12
+        units = sum(bool(_BRACKETED.fullmatch(c) or _UNIT.fullmatch(c)) for c in row.filled)
+        return self.words(row) > 0 and 2 * units > len(row.filled)
+
+    def numbers(self, row: Row) -> list[float]:
+        parsed = (parse_number(row.cell(column), ".") for column in self.typed)
+        return [number for number in parsed if number is not None]
 
     def names_by_number(self, index: int) -> bool:
-        """Whether a row counts evenly upwards, as wavelengths or pandas' 0, 1, 2 do."""
-
-        def numbers(row: Row) -> list[float]:
-            parsed = (parse_number(row.cell(column), ".") for column in self.typed)
-            return [number for number in parsed if number is not None]
-
-        def counts(steps: list[float]) -> bool:
-            gaps = {round(after - before, 6) for before, after in pairwise(steps)}
-            return len(gaps) == 1 and min(gaps) > 0 and (len(steps) > 2 or steps == [0, 1])
-
-        row, below = self.rows[index], self.rows[index + 1 : index + 6]
-        if not below or not counts(numbers(row)) or any(counts(numbers(r)) for r in below):
+        """Whether a row alone counts upwards, as years, wavelengths or pandas' 0, 1, 2 do."""
+        numbers, *below = (self.numbers(row) for row in self.rows[index : index + 6])
+        if not below or not _counts_up(numbers) or any(map(_counts_up, below)):
             return False
-        whole = all(cell.isdigit() for cell in row.filled if is_numeral(cell))
-        fractions_below = all(any(n % 1 for n in numbers(other)) for other in below)
-        return len(numbers(row)) > 5 or self.words(row) > 0 or (whole and fractions_below)
+        fractions_only_below = _are_whole(numbers) and not any(map(_are_whole, below))
+        return len(numbers) > 5 or self.words(self.rows[index]) > 0 or fractions_only_below
+
+    def stands_apart(self, index: int) -> bool:
+        """Whether a row has an empty line above it and none below."""
+        if not 0 < index < len(self.rows) - 1:
+            return False
+        above, row, below = self.rows[index - 1 : index + 2]
+        return row.line - above.line > below.line - row.line
+
+    def rank(self, row: Row) -> _Rank:
+        cells = _uncommented(row.cells, self.width)
+        filled = sum(bool(cell.strip()) for cell in cells)
+        return _Rank(self.matches(row), len(cells) == self.width, not row.is_comment, filled)
+
+    def outranks(self, index: int, best: Row, *, after_data: bool) -> bool:
+        """Whether a row of words is the header, and an earlier one only a title or metadata."""
+        row = self.rows[index]
+        rank, rival = self.rank(row), self.rank(best)
+        if rank.matches != rival.matches:
+            return rank.matches > rival.matches
+        if self.values(row) > self.values(best) or row.cells == best.cells:
+            return False
+        # In a narrow table, only the gap below it tells "Operator, Ann" from the header.
+        if best.is_comment or (self.stands_apart(index) and self.words(row) > 1):
+            return rank >= rival
+        return rank > rival and not self.is_units(row) and (not after_data or self.words(row) > 2)
 
     def named_row(self) -> int | None:
         """The row that looks most like names, before the data has clearly begun."""
-        best: int | None = None
-        best_score, data_rows = (0, False, False, 0), 0
+        best, data_rows = None, 0
         for index, row in enumerate(self.rows):
-            words, values, matches = self.words(row), self.values(row), self.matches(row)
-            after_gap = index > 0 and row.line > self.rows[index - 1].line + 1
-            if self.is_wide(row) and (words > values or (matches and (words or not data_rows))):
-                score = (matches, not row.is_comment, len(row.cells) == self.width, len(row.filled))
-                # In a narrow table, "Operator, Ann" is told from the header by the gap below it.
-                fresh = after_gap and best is not None and row.cells != self.rows[best].cells
-                if best is None:
-                    better = not data_rows or after_gap or matches > 0 or words > 1
-                elif data_rows:
-                    better = matches > best_score[0] or (fresh and score >= best_score)
+            rank = self.rank(row)
+            if not self.is_wide(row) or (row.is_comment and not (rank.fits or rank.matches)):
+                continue
+            words, values = self.words(row), self.values(row)
+            if words > values or (rank.matches and (words or not data_rows)):
+                if best is not None:
+                    better = self.outranks(index, self.rows[best], after_data=data_rows > 0)
                 else:
-                    better = score > best_score or (fresh and score == best_score)
-                if better and (best is None or not self.is_units(row)):
-                    best, best_score, data_rows = index, score, 0
-            elif values and self.is_wide(row) and not row.is_comment:
+                    better = not data_rows or rank.matches > 0 or words > 1
+                if better:
+                    best, data_rows = index, 0
+            elif values and not row.is_comment:
                 data_rows += 1
-                if data_rows >= (2 if is_value(row.filled[0]) or self.fullness > 3 else 12):
+                # "Runs, 40" is metadata, which a narrow table's rows are hard to tell from.
+                patience = 2 if self.fullness > 3 else 12
+                if is_value(row.filled[0]):
+                    patience = 2 if best is None else 1
+                if data_rows >= patience:
                     break
         return best
 
@@ -145,9 +204,8 @@ class _Head:
         if named is not None:
             return named
         first = self.first_data_row()
-        above = self.rows[first - 1] if first else None
-        names_above = above and len(above.filled) > 1 and not any(map(is_value, above.filled))
-        if above and names_above and not above.is_comment and self.typed:
+        # Names for fewer cells than the rows have: reading on will say what is wrong.
+        if first and self.typed and self.is_short_header(self.rows[first - 1]):
             return first - 1
         if certain or self.names_by_number(first):
             return first
@@ -156,6 +214,10 @@ class _Head:
             return None
         recurs = any(c.strip() and c == r.cell(i) for r in below for i, c in enumerate(row.cells))
         return None if recurs or (self.typed and not self.words(row)) else first
+
+    def is_short_header(self, row: Row) -> bool:
+        several = 1 < len(row.filled) <= self.width
+        return several and not row.is_comment and not any(map(is_value, row.filled))
 
     def first_data_row(self) -> int:
         return next((i for i, row in enumerate(self.rows) if not self.is_title(row)), 0)

@@ -35,7 +35,7 @@ def _grammar(mark: str, group: str) -> re.Pattern[str]:
     lakhs = r"|[1-9]\d?(?:,\d\d)+,\d{3}" if mark == "." else ""
     return re.compile(
         rf"(?P<sign>[+-]?)(?=[{mark}]?\d)(?P<whole>\d*|{grouped}{lakhs})"
-        rf"(?:[{mark}](?P<fraction>\d{'*' if mark == '.' else '+'}))?"
+        rf"(?:[{mark}](?P<fraction>\d*))?"
         r"(?:(?:[eE]|[dD](?=[+-]))(?P<exponent>[+-]?\d+))?",
         re.ASCII,
     )

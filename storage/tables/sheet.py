@@ -104,8 +104,7 @@ def read_sheet(
         )
     lines, marks = _filled_lines(table, columns)
     readers = {
-        target: _LabelReader(options, _own_marks(lines, column), marks, table.separator)
-        for target, column in columns.items()
+        target: _LabelReader(lines, column, table, marks) for target, column in columns.items()
     }
     spellings = [_spellings(line.cells[key]) for line in lines]
     known = resolve(list(dict.fromkeys(each for tried in spellings for each in tried)))
@@ -197,10 +196,6 @@ def _is_pending(cell: str, options: ReadOptions) -> bool:
     return is_missing(cell, options.missing) and cell.strip() not in SHEET_ERRORS
 
 
-def _own_marks(lines: Sequence[_Line], column: str) -> set[Mark]:
-    return set(marks_shown(line.cells[column] for line in lines if math.isnan(line.stored[column])))
-
-
 def _spellings(cell: str) -> list[str]:
     typed = cell.strip()
     bare = typed.removeprefix(FORMULA_GUARD).strip()
@@ -208,13 +203,17 @@ def _spellings(cell: str) -> list[str]:
     return list(dict.fromkeys(tried)) if typed else []
 
 
-class _LabelReader(NamedTuple):
+class _LabelReader:
     """Reads labels one by one, since each may have been typed by a different person."""
 
-    options: ReadOptions
-    own_marks: set[Mark]
-    other_marks: set[Mark]
-    separator: str | None
+    def __init__(
+        self, lines: Sequence[_Line], column: str, table: Table, other_marks: set[Mark]
+    ) -> None:
+        typed = [line.cells[column] for line in lines if math.isnan(line.stored[column])]
+        self.options = table.options
+        self._own = set(marks_shown(typed))
+        self._grouped = set(marks_shown(cell for cell in typed if "." in cell and "," in cell))
+        self._usual = other_marks or (set() if table.separator == ";" else {"."})
 
     def read(self, cell: str) -> float:
         cell = cell.strip().removeprefix(FORMULA_GUARD)
@@ -238,13 +237,11 @@ class _LabelReader(NamedTuple):
         """The decimal mark for a label like 1,234, which has the mark `typed`."""
         if self.options.decimal:
             return self.options.decimal
+        if (self._own or self._usual) == {typed}:
+            return typed
+        # Only a label like 2,500.5 shows that thousands are grouped.
         other = other_mark(typed)
-        if self.own_marks:
-            if self.own_marks == {typed}:
-                return typed
-            return other if typed not in self.own_marks | self.other_marks else None
-        usual = {"."} if self.separator != ";" else set()
-        return typed if (self.other_marks or usual) == {typed} else None
+        return other if self._own == self._grouped == {other} else None
 
 
 def _entry(

@@ -221,6 +221,8 @@ class Batch:
 
     def _refusal(self, row: int, name: str, fault: str) -> InputError:
         cell = self.text(name)[row].as_py()
+        if row == 0 and self.table.separator and not self.table.has_header:
+            fault += " If this line holds the column names, give --header."
         return InputError(f"{self.where(row)}: {quoted(cell)} in column {name!r} {fault}")
 
 
