@@ -111,6 +111,8 @@ def as_text(column: pa.Array) -> pa.Array:
         text = _floats_as_text(column)
     elif pa.types.is_duration(column.type):
         text = _floats_as_text(seconds(column))
+    elif pa.types.is_time(column.type):
+        text = pc.replace_substring_regex(column.cast(pa.string()), r"\.0+$", "")
     elif pa.types.is_timestamp(column.type):
         text = pc.replace_substring_regex(column.cast(pa.string()), r"\.0+(Z|[+-]\d+)?$", r"\1")
         text = pc.replace_substring(text, " 00:00:00", "") if column.type.tz is None else text

@@ -165,7 +165,7 @@ def _judge(sample: _Sample, table: Table, *, complete: bool, keep: bool) -> Kind
             return "number"
         return _LeftOut("it is empty" if complete else "it is empty in the first rows")
     text = sample.text
-    declared = pa.types.is_dictionary(sample.type) and cells.is_number(sample.type.value_type)
+    declared = pa.types.is_dictionary(sample.type)
     kind = "category" if declared else _kind_of_text(sample, table)
     if kind == "date" or (keep and kind == "category"):
         return kind

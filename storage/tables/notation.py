@@ -40,8 +40,8 @@ def _telling(chunk: Chunk, name: str, pattern: str) -> list[str]:
         return []
     text = written(chunk, name)
     # The first rows nearly always tell, which spares searching the rest.
-    for some in (text[:200], text):
-        cells: list[str] = some.filter(pc.match_substring_regex(some, pattern))[:40].to_pylist()
+    for some in (text[:50], text):
+        cells: list[str] = some.filter(pc.match_substring_regex(some, pattern))[:7].to_pylist()
         if cells:
             break
     return cells
