@@ -1,1 +1,32 @@
 """Pick the few rows worth labelling, collect their labels, and fit a regression."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from labelwise._functions import Selection, learn, load, select
+    from labelwise._model import Model
+    from labelwise.numerics.errors import InputError, LabelwiseError
+
+__all__ = ["InputError", "LabelwiseError", "Model", "Selection", "learn", "load", "select"]
+
+# Imported on first use, so that `labelwise --help` and each Dask worker start quickly.
+_HOMES = {
+    "InputError": "numerics.errors",
+    "LabelwiseError": "numerics.errors",
+    "Model": "_model",
+    "Selection": "_functions",
+    "learn": "_functions",
+    "load": "_functions",
+    "select": "_functions",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'labelwise' has no attribute {name!r}")
+    return getattr(import_module(f"labelwise.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOMES)

@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import brentq
 
 from labelwise.numerics.arrays import Floats, Ints
 
@@ -30,18 +29,16 @@ class Draw:
     beta_k: float
 
 
-def worst_case_bound(gamma: float, dimension: int) -> float | None:
-    """S γ²(1 − γ²)/(1 − 2γ)²: expected excess error over the best fit's error, for γ < 1/2."""
-    if gamma >= 0.5:
-        return None
-    sum_beta = 1 + gamma**2 / (dimension * (1 - gamma**2))
-    return sum_beta * gamma**2 * (1 - gamma**2) / (1 - 2 * gamma) ** 2
+def spectrum_limits(gamma: float, dimension: int) -> tuple[float, float]:
+    """Where the spectrum of AᵀA lies on every run, the last step's overshoot included."""
+    overshoot = gamma**2 / (dimension * (1 - gamma))
+    return (1 - 2 * gamma) / (1 - gamma**2), (1 + 2 * gamma + overshoot) / (1 - gamma**2)
 
 
 def gamma_for_epsilon(epsilon: float, dimension: int) -> float:
-    """The largest γ whose worst-case bound is at most ε."""
-    root = brentq(lambda gamma: (worst_case_bound(gamma, dimension) or 0) - epsilon, 0, 0.4999)
-    return float(root) * (1 - 1e-9)
+    """The largest γ with S γ²(1 − γ²)/(1 − 2γ)² ≤ ε, where S = 1 + γ²/(p(1 − γ²))."""
+    roots = np.roots([1 / dimension - 1, 0, 1 - 4 * epsilon, 4 * epsilon, -epsilon])
+    return float(roots.real[(roots.imag == 0) & (roots.real > 0)].min()) * (1 - 1e-9)
 
 
 def gamma_for_draws(draws: float, dimension: int) -> float:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from labelwise.numerics.arrays import Floats
-from labelwise.numerics.bss import worst_case_bound
 
 _SINGULAR = 1e-9
 
@@ -19,6 +18,8 @@ class Coefficients:
     sum_beta: float
     max_beta_k: float
     gamma: float | None = None
+    # For Algorithm 2: where the spectrum lies on every run.
+    limits: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -27,13 +28,14 @@ class Certificate:
 
     Bounds are on the least-squares fit's expected excess error, as a multiple of the best fit's
     mean squared error. `bound` is Σβ·max βK/λ_min² at the spectrum reached; `worst_case_bound`
-    uses the lowest spectrum that any run with this γ can reach. None means that none follows.
+    uses the lower of Algorithm 2's `barriers`, which no run crosses. None means that none follows.
     """
 
     sampler: str
     dimension: int
     labels: int
     spectrum: tuple[float, float]
+    barriers: tuple[float, float] | None
     draws: int | None
     gamma: float | None
     sum_beta: float | None
@@ -46,12 +48,16 @@ class Certificate:
 
 def mix(runs: Sequence[Coefficients], shares: Sequence[float]) -> Coefficients:
     """Runs whose weights are averaged with `shares` are one procedure, so Lemma D.1 applies."""
-    gammas = [run.gamma for run in runs if run.gamma is not None]
+    limits = None
+    if all(run.limits for run in runs):
+        low, high = np.array(shares) @ np.array([run.limits for run in runs])
+        limits = (float(low), float(high))
     return Coefficients(
         draws=sum(run.draws for run in runs),
         sum_beta=sum(share * run.sum_beta for run, share in zip(runs, shares, strict=True)),
         max_beta_k=max(share * run.max_beta_k for run, share in zip(runs, shares, strict=True)),
-        gamma=max(gammas) if len(gammas) == len(runs) else None,
+        gamma=runs[0].gamma if len(runs) == 1 else None,
+        limits=limits,
     )
 
 
@@ -78,16 +84,17 @@ def certify(
     holds = False
     if coefficients is not None and not reasons:
         bound = coefficients.sum_beta * coefficients.max_beta_k / low**2
-        if coefficients.gamma is not None:
-            worst_case = worst_case_bound(coefficients.gamma, dimension)
+        if coefficients.limits and coefficients.limits[0] > 0:
+            worst_case = bound * (low / coefficients.limits[0]) ** 2
         holds = (
             0.75 <= low <= high <= 1.25
             and coefficients.sum_beta <= 1.25
             and coefficients.max_beta_k <= (epsilon or 1.0) / 2
         )
         statement = (
-            f"The guarantee holds: at this spectrum the expected excess error is at most "
-            f"{bound:.3g} times the best fit's mean squared error."
+            f"The guarantee holds{', though it says little' if bound > 2 else ''}: at this "
+            f"spectrum the expected excess error is at most {bound:.3g} times the best fit's mean "
+            "squared error."
         )
     else:
         statement = f"No error bound follows: {'; '.join(reasons)}."
@@ -96,6 +103,7 @@ def certify(
         dimension=dimension,
         labels=labels,
         spectrum=(low, high),
+        barriers=coefficients.limits if coefficients else None,
         draws=coefficients.draws if coefficients else None,
         gamma=coefficients.gamma if coefficients else None,
         sum_beta=coefficients.sum_beta if coefficients else None,

@@ -124,7 +124,7 @@ class Encoding:
         return inputs
 
     def without_first_levels(self) -> Self:
-        """The same span beside a constant, less the one level that each category makes redundant."""
+        """Drop one level of each category; beside a constant, the span stays the same."""
         keep = (self.operation != Operation.LEVEL) | (self.parameter != 0)
         return type(self)(**{name: array[keep] for name, array in self.to_arrays().items()})
 
@@ -175,7 +175,7 @@ def _column_inputs(
     span = statistics.high[column] - statistics.low[column]
     inputs: list[_Input] = []
     if span > 0 and kind == "category":
-        for level in np.flatnonzero(level_counts):
+        for level in np.flatnonzero(level_counts).tolist():
             inputs.append(_indicator(Operation.LEVEL, level, level_counts[level] / present))
     elif span > 0:
         deviation = np.sqrt(statistics.squares[column] / present) or span

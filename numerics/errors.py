@@ -1,6 +1,8 @@
 """The errors that every layer may raise. Each message names the cause and the remedy."""
 
-from collections.abc import Iterable
+import errno
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -20,3 +22,20 @@ def suggest(name: str, choices: Iterable[str]) -> str:
         return f"Did you mean {by_folded[nearest[0]]!r}?"
     shown = ", ".join(repr(choice) for choice in list(by_folded.values())[:12])
     return f"Choose from {shown}{', …' if len(by_folded) > 12 else '.'}"
+
+
+@contextmanager
+def explaining_disk_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise LabelwiseError(
+                f"The disk is full ({error.strerror}). Free some space or move the study, and run "
+                "again: every label taken in so far is safe, and the run goes on from there."
+            ) from error
+        if error.errno in (errno.EACCES, errno.EROFS, errno.ENOTDIR) and error.filename:
+            raise InputError(
+                f"Cannot use {error.filename} ({error.strerror}). Check the path and permissions."
+            ) from error
+        raise

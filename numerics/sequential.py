@@ -10,6 +10,7 @@ import numpy as np
 from labelwise.numerics import bss
 from labelwise.numerics.arrays import Floats, Ints
 from labelwise.numerics.bss import Draw
+from labelwise.numerics.certificate import Coefficients
 
 _LARGEST_GAMMA = 0.9
 
@@ -20,10 +21,7 @@ class Run:
 
     rows: Ints
     weights: Floats
-    draws: int
-    sum_beta: float
-    max_beta_k: float
-    gamma: float | None = None
+    coefficients: Coefficients
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,9 @@ def iid_draws(proposals: Iterable[tuple[Ints, Floats]], condition: float) -> Ite
             yield Draw(row, 1 / density, 1.0, condition)
 
 
-def tally(draws: list[Draw], *, gamma: float | None = None, normalise: bool = True) -> Run:
+def tally(
+    draws: list[Draw], *, gamma: float | None = None, dimension: int = 0, normalise: bool = True
+) -> Run:
     """Add up draws by row. `normalise` rescales them to Σβ = 1, which no fit notices."""
     sum_beta = sum(draw.beta for draw in draws)
     scale = 1 / sum_beta if normalise and draws else 1.0
@@ -75,10 +75,13 @@ def tally(draws: list[Draw], *, gamma: float | None = None, normalise: bool = Tr
     return Run(
         rows=np.array(list(weights), dtype=np.int64),
         weights=np.array(list(weights.values())),
-        draws=len(draws),
-        sum_beta=1.0 if normalise else sum_beta,
-        max_beta_k=max((draw.beta_k for draw in draws), default=0.0) * scale,
-        gamma=gamma,
+        coefficients=Coefficients(
+            draws=len(draws),
+            sum_beta=1.0 if normalise else sum_beta,
+            max_beta_k=max((draw.beta_k for draw in draws), default=0.0) * scale,
+            gamma=gamma,
+            limits=bss.spectrum_limits(gamma, dimension) if gamma and sum_beta >= 1 else None,
+        ),
     )
 
 
@@ -97,7 +100,7 @@ def bss_for_epsilon(
         sum_beta += draw.beta
         if sum_beta >= 1:
             break
-    return tally(draws, gamma=gamma, normalise=False)
+    return tally(draws, gamma=gamma, dimension=dimension, normalise=False)
 
 
 def bss_for_budget(
@@ -119,5 +122,5 @@ def bss_for_budget(
         draws = purse.spend(bss.barrier_draws(proposals, dimension=dimension, gamma=gamma, rng=rng))
         sum_beta = sum(draw.beta for draw in draws)
         if sum_beta >= 1 or gamma == _LARGEST_GAMMA:
-            return tally(draws, gamma=gamma)
+            return tally(draws, gamma=gamma, dimension=dimension)
         aim *= 0.92 * sum_beta

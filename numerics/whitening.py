@@ -98,7 +98,8 @@ def refine(gram: Floats, norms: Floats, transform: Floats | None) -> Refinement:
 
 def triangular_whitener(transform: Floats) -> Whitener:
     """Rotate a whitening to lower-trapezoidal form, which leaves every leverage as it was."""
-    return Whitener(np.ascontiguousarray(np.linalg.qr(transform.T, mode="r").T))
+    (upper,) = scipy.linalg.qr(transform.T, mode="r")
+    return Whitener(np.ascontiguousarray(upper.T))
 
 
 def held_out_check(seen: Floats, unseen: Floats) -> HeldOutCheck:

@@ -1,0 +1,155 @@
+"""select, learn and load. They run the flow's own stages, without Prefect."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+
+from labelwise._model import Model
+from labelwise.flows.sequence import run_stages, select_only
+from labelwise.numerics.arrays import Floats, Ints
+from labelwise.numerics.certificate import Certificate
+from labelwise.numerics.errors import InputError
+from labelwise.storage import blocks
+from labelwise.storage.settings import Family, Sampler, anchored
+from labelwise.storage.study import Study
+from labelwise.tasks.compute import computing
+from labelwise.tasks.families import OwnBasis
+from labelwise.tasks.job import InMemory, Job
+from labelwise.tasks.monitor import Monitor
+from labelwise.tasks.prediction import open_model
+from labelwise.tasks.preflight import preflight
+from labelwise.tasks.session import running
+
+_NOT_FROM_PYTHON = ("pool", "inputs", "labels", "oracle", "command", "workdir")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Distinct pool positions, ascending. `weights @ f(X[rows])` estimates f's pool mean."""
+
+    rows: Ints
+    weights: Floats
+    certificate: Certificate
+
+
+def select(
+    X: Any,
+    *,
+    budget: float | None = None,
+    epsilon: float | None = None,
+    family: Family | None = None,
+    degree: int | None = None,
+    sampler: Sampler | None = None,
+    seed: int | None = None,
+    **options: Any,
+) -> Selection:
+    """Choose the rows worth labelling, in one batch and without seeing a label.
+
+    Args:
+        X: an array, a data frame, a Zarr or Dask array, or the path of a table or a Zarr array.
+        budget: how many distinct rows to choose.
+        epsilon: in place of a budget, the expected excess error to guarantee.
+        options: any other option of `labelwise run`, such as `workers` or `ignore`. `basis` may be
+            a function from (rows, inputs) to (rows, features).
+    """
+    options |= {"budget": budget, "epsilon": epsilon, "family": family, "degree": degree}
+    options |= {"sampler": sampler, "seed": seed, "rounds": 1, "target_error": None}
+    with _job(X, None, None, options) as job:
+        request = select_only(job)
+    assert request.certificate is not None
+    rows = np.array(sorted(request.rows), dtype=np.int64)
+    weights = np.array([request.weights[row] for row in rows.tolist()]) / request.pool_rows
+    return Selection(rows, weights, request.certificate)
+
+
+def learn(
+    X: Any,
+    oracle: Callable[[Ints], Any],
+    *,
+    budget: float | None = None,
+    epsilon: float | None = None,
+    family: Family | None = None,
+    degree: int | None = None,
+    sampler: Sampler | None = None,
+    seed: int | None = None,
+    study: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> Model:
+    """Choose rows, get their labels from `oracle`, fit a model and recover its network.
+
+    Args:
+        X: the pool, as for `select`.
+        oracle: takes an array of pool positions and returns their labels: (rows,), or
+            (rows, targets), or a data frame. A row with NaN is replaced by another.
+        study: a folder that keeps every label, so that another call goes on from there.
+        options: any other option of `labelwise run`, such as `rounds` or `target_error`.
+    """
+    if not callable(oracle):
+        raise InputError("The oracle must be a function of positions, like lambda rows: y[rows].")
+    options |= {"budget": budget, "epsilon": epsilon, "family": family, "degree": degree}
+    options |= {"sampler": sampler, "seed": seed}
+    with _job(X, oracle, study, options) as job:
+        job.study.mark(run_stages(job))
+        stored = open_model(job.study)
+    if isinstance(stored.basis, OwnBasis):
+        stored = replace(stored, basis=replace(stored.basis, function=job.given.basis))
+    for warning in stored.outcome.warnings:
+        job.monitor.notice(warning)
+    return Model(stored)
+
+
+def load(study: str | os.PathLike[str]) -> Model:
+    """The model of a study folder."""
+    return Model(open_model(Study(study)))
+
+
+@contextmanager
+def _job(
+    X: Any,
+    oracle: Callable[[Ints], Any] | None,
+    folder: str | os.PathLike[str] | None,
+    options: dict[str, Any],
+) -> Iterator[Job]:
+    for name in options.keys() & set(_NOT_FROM_PYTHON):
+        raise InputError(f"{name!r} is for `labelwise run`. Here, pass the pool and the oracle.")
+    basis = options["basis"] if callable(options.get("basis")) else None
+    if basis is not None:
+        options["basis"] = f"{basis.__module__}:{getattr(basis, '__qualname__', 'basis')}"
+    options["pool"] = location = _location(X)
+    given = InMemory(None if location else X, oracle, basis, bool(options.get("target")))
+    with ExitStack() as stack:
+        study = Study(folder or stack.enter_context(tempfile.TemporaryDirectory("-labelwise")))
+        if not given.targets_named and not study.exists():
+            options["target"] = _unused_name(X)
+        settings = stack.enter_context(running(study, anchored(options, Path.cwd())))
+        if folder is None and settings.store:
+            stack.callback(blocks.remove, study.array_url(""))
+        compute = computing(workers=settings.workers, scheduler=settings.scheduler)
+        job = Job(study, settings, stack.enter_context(compute), Monitor(), given)
+        preflight(job)
+        yield job
+
+
+def _location(X: Any) -> str | None:
+    """Where the pool lies, if it can be read from there."""
+    if isinstance(X, str | os.PathLike):
+        return os.fspath(X)
+    if isinstance(X, zarr.Array) and isinstance(X.store, zarr.storage.LocalStore):
+        return str(X.store.root / X.path)
+    return None
+
+
+def _unused_name(X: Any) -> str:
+    """The target is never a feature, so its default name must not be that of a column."""
+    taken = {str(name).strip().casefold() for name in getattr(X, "columns", ())}
+    name = "(label)" if _location(X) else "y"
+    while name in taken:
+        name += "_"
+    return name

@@ -1,0 +1,84 @@
+"""Arrays of numbers as a source of rows: NumPy, Dask or Zarr, in memory or at an address."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from labelwise.numerics.arrays import Floats
+from labelwise.numerics.errors import InputError
+from labelwise.storage.blocks import DamagedBlockError, block_rows_for, is_zarr, open_array
+from labelwise.storage.tables import Batch, ReadOptions, Table, frame_table, open_table
+
+_SLICE_BLOCKS = 16
+
+
+class Rows(NamedTuple):
+    """A table's columns, and its batches to be read once."""
+
+    table: Table
+    batches: Iterator[Batch]
+
+
+def is_numeric_array(data: object) -> bool:
+    dtype = getattr(data, "dtype", None)
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf" and not hasattr(data, "index")
+
+
+def open_users_zarr(url: str) -> Any:
+    try:
+        array = open_array(url)
+    except DamagedBlockError:
+        raise InputError(
+            f"There is no Zarr array at {url}. Check the path; in a group, name the array itself."
+        ) from None
+    if not is_numeric_array(array):
+        raise InputError(f"{url} holds {array.dtype}. Store plain numbers, or use Parquet.")
+    return array
+
+
+def column_names(array: Any) -> list[str]:
+    """The `columns` attribute of a Zarr array, else c1, c2 and so on."""
+    if array.ndim not in (1, 2):
+        raise InputError(f"The array has shape {array.shape}. Reshape it to (rows, columns).")
+    if 0 in array.shape:
+        raise InputError(f"The array of shape {array.shape} is empty. Give at least two rows.")
+    width = array.shape[1] if array.ndim == 2 else 1
+    names = getattr(array, "attrs", {}).get("columns")
+    if isinstance(names, list) and len(set(map(str, names))) == len(names) == width:
+        return [str(name) for name in names]
+    return [f"c{number}" for number in range(1, width + 1)]
+
+
+def slices(array: Any) -> Iterator[Floats]:
+    """The rows as (rows, columns) float64, a bounded number at a time."""
+    step = _SLICE_BLOCKS * block_rows_for(len(column_names(array)))
+    for start in range(0, array.shape[0], step):
+        part = array[start : start + step]
+        values = np.ma.filled(np.asanyarray(part).astype(np.float64, copy=False), np.nan)
+        yield np.asarray(values).reshape(len(values), -1)
+
+
+def named_table(values: Floats, names: Sequence[str]) -> Table:
+    return frame_table(pa.table(list(np.ascontiguousarray(values.T)), names=list(names)))
+
+
+def open_rows(
+    location: str,
+    options: ReadOptions,
+    *,
+    expect: Sequence[str] = (),
+    first_files: Sequence[str] = (),
+) -> Rows:
+    """Any table file, or a Zarr array."""
+    if not is_zarr(location):
+        table = open_table(location, options, expect=expect, first_files=first_files)
+        return Rows(table, table.batches())
+    array = open_users_zarr(location)
+    names = column_names(array)
+    head = named_table(np.asarray(array[:1], dtype=np.float64).reshape(1, -1), names)
+    head.name, head.has_header = location, "columns" in array.attrs
+    return Rows(
+        head, (batch for part in slices(array) for batch in named_table(part, names).batches())
+    )

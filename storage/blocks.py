@@ -1,0 +1,195 @@
+"""Zarr arrays in full-width row blocks, on disk or in S3, that notice a lost or changed block."""
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import fsspec
+import numpy as np
+import zarr
+from zarr.codecs import BloscCodec, Crc32cCodec
+
+from labelwise.numerics.arrays import Floats, Ints
+from labelwise.numerics.errors import InputError, LabelwiseError
+from labelwise.storage.records import FORMAT, DamagedError
+from labelwise.storage.settings import is_remote
+
+_BLOCK_ROWS = 16_384
+_BLOCK_CELLS = 2**19
+_SPAN_CELLS = 2**22
+
+
+class DamagedBlockError(DamagedError):
+    """A block does not hold what was written to it."""
+
+    def __init__(self, url: str, cause: str) -> None:
+        super().__init__(url, cause)
+        self.url, self.cause = url, cause
+
+    def __str__(self) -> str:
+        return f"{self.url} is damaged or has changed: {self.cause}."
+
+
+def block_rows_for(columns: int) -> int:
+    """Depends on the width alone, so that a pool gives the same draws from any source."""
+    rows = _BLOCK_ROWS
+    while rows * columns > _BLOCK_CELLS and rows > 64:
+        rows //= 2
+    return rows
+
+
+def checksum(block: Floats) -> int:
+    return zlib.crc32(np.ascontiguousarray(block).data)
+
+
+def filesystem(url: str) -> tuple[Any, str]:
+    """Credentials come from each process's own environment, never from the address."""
+    try:
+        found, path = fsspec.core.url_to_fs(url, use_listings_cache=False)
+    except ImportError:
+        raise InputError(f"{url} needs s3fs. Install labelwise with its `s3` extra.") from None
+    except ValueError:
+        raise InputError(f"{url} is not a known kind of storage. Use s3:// or a path.") from None
+    return found, path
+
+
+def exists(url: str) -> bool:
+    found, path = filesystem(url)
+    return bool(found.exists(path))
+
+
+def remove(url: str) -> None:
+    found, path = filesystem(url)
+    if found.exists(path):
+        found.rm(path, recursive=True)
+
+
+def is_zarr(url: str) -> bool:
+    markers = ("zarr.json", ".zarray", ".zgroup")
+    return is_remote(url) or any(exists(f"{url}/{marker}") for marker in markers)
+
+
+def create_array(url: str, shape: tuple[int, ...], block_rows: int) -> zarr.Array[Any]:
+    try:
+        return zarr.create_array(
+            url,
+            shape=shape,
+            chunks=(block_rows, *shape[1:]),
+            dtype="float64",
+            compressors=[BloscCodec(cname="lz4", clevel=1, shuffle="shuffle"), Crc32cCodec()],
+            fill_value=np.nan,
+            attributes={"labelwise_format": FORMAT},
+            overwrite=True,
+        )
+    except Exception as error:
+        if not is_remote(url):
+            raise
+        raise LabelwiseError(f"Cannot write to {url}: {_remote_advice(error)}") from None
+
+
+def open_array(url: str, *, writable: bool = False) -> zarr.Array[Any]:
+    try:
+        return zarr.open_array(url, mode="r+" if writable else "r")
+    except Exception as error:
+        if is_remote(url) and not isinstance(error, FileNotFoundError | ValueError):
+            raise LabelwiseError(f"Cannot read {url}: {_remote_advice(error)}") from None
+        raise DamagedBlockError(url, "there is no Zarr array there") from error
+
+
+def _remote_advice(error: Exception) -> str:
+    # The error's own text is left out: some servers echo the access key in it.
+    return (
+        f"{type(error).__name__}. Check that the bucket exists, and that AWS_ENDPOINT_URL, "
+        "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY are set here and on every worker."
+    )
+
+
+@dataclass(frozen=True)
+class Span:
+    """Consecutive blocks: the unit of one Dask task. It is all that a worker needs to read them."""
+
+    url: str
+    first_block: int
+    block_rows: int
+    stop: int
+    columns: tuple[int, ...] | None
+    checksums: tuple[int, ...] | None
+
+    @property
+    def start(self) -> int:
+        return self.first_block * self.block_rows
+
+    def read(self) -> Floats:
+        return self._read(open_array(self.url), self.start, self.stop)
+
+    def blocks(self) -> Iterator[tuple[int, Floats]]:
+        """Each block's number and values."""
+        values = self.read()
+        for offset in range(0, len(values), self.block_rows):
+            block = values[offset : offset + self.block_rows]
+            yield self.first_block + offset // self.block_rows, block
+
+    def take(self, rows: Ints) -> Floats:
+        """Sorted pool positions within this span. A few rows cost only their own blocks."""
+        array = open_array(self.url)
+        starts = np.unique(rows // self.block_rows) * self.block_rows
+        if 3 * len(starts) * self.block_rows > self.stop - self.start:
+            return self._read(array, self.start, self.stop)[rows - self.start]
+        parts = []
+        for start in starts.tolist():
+            stop = min(start + self.block_rows, self.stop)
+            parts.append(
+                self._read(array, start, stop)[rows[(rows >= start) & (rows < stop)] - start]
+            )
+        return np.concatenate(parts)
+
+    def _read(self, array: zarr.Array[Any], start: int, stop: int) -> Floats:
+        try:
+            values = np.asarray(array[start:stop])
+        except Exception as error:
+            if is_remote(self.url) and not isinstance(error, ValueError | RuntimeError):
+                raise LabelwiseError(f"Cannot read {self.url}: {_remote_advice(error)}") from None
+            raise DamagedBlockError(self.url, f"a chunk after row {start} is corrupt") from error
+        if self.columns is not None:
+            values = np.take(values.reshape(len(values), -1), self.columns, axis=1)
+        values = np.ascontiguousarray(values, dtype=np.float64)
+        if self.checksums is None:
+            return values
+        # A missing chunk reads as the fill value without complaint, so every block is checked.
+        for row in range(start, stop, self.block_rows):
+            block = values[row - start : row - start + self.block_rows]
+            if checksum(block) != self.checksums[(row - self.start) // self.block_rows]:
+                raise DamagedBlockError(self.url, f"the chunk at row {row} is missing or altered")
+        return values
+
+
+@dataclass(frozen=True)
+class BlockArray:
+    """A stored array, with its blocks' checksums once they are known."""
+
+    url: str
+    rows: int
+    width: int
+    columns: tuple[int, ...] | None = None
+    checksums: tuple[int, ...] | None = None
+
+    @property
+    def block_rows(self) -> int:
+        return block_rows_for(self.width)
+
+    def spans(self) -> list[Span]:
+        """At least 32 where there are that many blocks, and none above 32 MB."""
+        blocks = -(-self.rows // self.block_rows)
+        step = max(1, min(blocks // 32, _SPAN_CELLS // (self.block_rows * self.width)))
+        return [
+            Span(
+                url=self.url,
+                first_block=first,
+                block_rows=self.block_rows,
+                stop=min(self.rows, (first + step) * self.block_rows),
+                columns=self.columns,
+                checksums=self.checksums and self.checksums[first : first + step],
+            )
+            for first in range(0, blocks, step)
+        ]

@@ -1,0 +1,175 @@
+"""A study's pool: its values in Zarr, its encoding, a uniform sample, and its cells as written."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cached_property
+
+import numpy as np
+
+from labelwise.numerics.arrays import Floats, Ints
+from labelwise.numerics.encoding import Encoding
+from labelwise.storage.blocks import BlockArray, block_rows_for, create_array
+from labelwise.storage.cells import Cells
+from labelwise.storage.ledger import Cell
+from labelwise.storage.pool_record import PoolRecord
+from labelwise.storage.records import nest, read_checkpoint, unnest, write_arrays
+from labelwise.storage.study import Study
+from labelwise.storage.tables import Column, Schema
+
+SAMPLE_ROWS = 32_768
+SAMPLE_CELLS = 2**22
+
+_EPOCH = datetime(1970, 1, 1)
+_BLOCKS_PER_WRITE = 8
+
+
+@dataclass(frozen=True)
+class Pool:
+    record: PoolRecord
+    array: BlockArray
+    cells: Cells
+    encoding: Encoding
+    sample: Floats  # raw rows drawn without replacement, in random order
+
+    @property
+    def rows(self) -> int:
+        return self.record.rows
+
+    @cached_property
+    def schema(self) -> Schema:
+        """The feature columns alone."""
+        schema = Schema.model_validate(self.record.table_schema)
+        return schema.model_copy(update={"columns": schema.columns[: len(self.record.features)]})
+
+    def reference(self, rows: int = 8192) -> Floats:
+        """A uniform sample of the encoded pool."""
+        return self.encoding(self.sample[: min(rows, SAMPLE_CELLS // self.encoding.width)])
+
+    def costs(self, raw: Floats) -> Floats:
+        return raw[:, -1] if self.record.has_cost else np.ones(len(raw))
+
+    def row_ids(self, rows: Ints) -> list[str]:
+        if (column := self.record.id_column) is None:
+            return [str(row) for row in rows.tolist()]
+        return [cells[column] for cells in self.cells.take(rows, [column])]
+
+    def resolve(self, spellings: list[str]) -> dict[str, int]:
+        """Pool positions by row id; unknown ids are absent."""
+        if self.record.id_column is not None:
+            return self.cells.find(self.record.id_column, spellings)
+        digits = [text for text in spellings if text.isdecimal() and len(text) < 20]
+        return {text: int(text) for text in digits if int(text) < self.rows}
+
+    def describe(self, rows: Ints, raw: Floats) -> list[tuple[dict[str, str], dict[str, Cell]]]:
+        """Each row's cells as text, and as numbers where its column holds numbers."""
+        stored = Schema.model_validate(self.record.table_schema).columns
+        kept = self.record.text_columns
+        written = self.cells.take(rows, kept) if kept else [{} for _ in rows]
+        described = []
+        for cells, values in zip(written, raw, strict=True):
+            typed = typed_cells(stored, values)
+            text = {name: cell_text(value, self.record.decimal) for name, value in typed.items()}
+            described.append((text | cells, {**cells, **typed}))
+        return described
+
+
+def typed_cells(columns: Sequence[Column], raw: Floats) -> dict[str, Cell]:
+    """One raw row as numbers, level names and ISO dates."""
+    cells: dict[str, Cell] = {}
+    for column, value in zip(columns, raw.tolist(), strict=True):
+        if np.isnan(value) or (column.kind == "category" and value < 0):
+            cells[column.name] = None
+        elif column.kind == "category":
+            cells[column.name] = column.levels[int(value)]
+        elif column.kind == "date":
+            moment = _EPOCH + timedelta(milliseconds=round(value * 86_400_000))
+            cells[column.name] = moment.isoformat().removesuffix("T00:00:00")
+        else:
+            cells[column.name] = value
+    return cells
+
+
+def raw_row(columns: Sequence[Column], cells: dict[str, Cell]) -> list[float]:
+    """The inverse of `typed_cells`. A cell that does not fit its column is missing."""
+
+    def raw(column: Column, cell: Cell) -> float:
+        if column.kind == "category":
+            return column.levels.index(str(cell)) if cell in column.levels else np.nan
+        if column.kind == "date" and isinstance(cell, str):
+            return (datetime.fromisoformat(cell) - _EPOCH) / timedelta(days=1)
+        return cell if isinstance(cell, float) else np.nan
+
+    return [raw(column, cells.get(column.name)) for column in columns]
+
+
+def cell_text(cell: Cell, decimal: str = ".") -> str:
+    if isinstance(cell, float):
+        return repr(cell).removesuffix(".0").replace(".", decimal)
+    return cell or ""
+
+
+def values_name(generation: int) -> str:
+    """Each reading of the source has its own folder, so a refused one harms nothing."""
+    return f"pool/{generation}/values.zarr"
+
+
+def pool_array(study: Study, record: PoolRecord) -> BlockArray:
+    if record.origin == "zarr":
+        url = study.locate(str(study.manifest().settings.pool))
+    else:
+        url = study.array_url(values_name(record.generation))
+    return BlockArray(
+        url=url,
+        rows=record.rows,
+        width=len(record.table_schema["columns"]),
+        columns=tuple(record.zarr_columns) if record.zarr_columns else None,
+        checksums=tuple(record.checksums) or None,
+    )
+
+
+def pool_cells(study: Study, generation: int) -> Cells:
+    return Cells(study.pool_folder / str(generation) / "cells.parquet")
+
+
+def write_values(url: str, width: int, parts: Iterable[Floats]) -> int:
+    """Stream (rows, width) parts of any length into a new array, and return its length."""
+    block_rows = block_rows_for(width)
+    array = create_array(url, (0, width), block_rows)
+    buffer, used = np.empty((block_rows * _BLOCKS_PER_WRITE, width)), 0
+    for part in parts:
+        while len(part):
+            taken = min(len(part), len(buffer) - used)
+            buffer[used : used + taken], part = part[:taken], part[taken:]
+            used += taken
+            if used == len(buffer):
+                array.append(buffer)
+                used = 0
+    if used:
+        array.append(buffer[:used])
+    return int(array.shape[0])
+
+
+def save_sample(study: Study, pool: Pool) -> None:
+    """Written last: it marks the stored pool as complete."""
+    header = {"key": pool.record.key, "generation": pool.record.generation}
+    arrays = {"sample": pool.sample, **nest("encoding", pool.encoding.to_arrays())}
+    write_arrays(study.pool_folder / "sample.npz", header, arrays)
+
+
+def open_pool(study: Study, record: PoolRecord) -> Pool | None:
+    """None if the stored pool is incomplete."""
+    header, arrays = read_checkpoint(study.pool_folder / "sample.npz") or ({}, {})
+    if header != {"key": record.key, "generation": record.generation}:
+        return None
+    return Pool(
+        record=record,
+        array=pool_array(study, record),
+        cells=pool_cells(study, record.generation),
+        encoding=Encoding.from_arrays(unnest("encoding", arrays)),
+        sample=arrays["sample"],
+    )
+
+
+def discard_sample(study: Study) -> None:
+    (study.pool_folder / "sample.npz").unlink(missing_ok=True)

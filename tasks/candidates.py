@@ -1,0 +1,132 @@
+"""Draw rows from the stored pool by their scores. Only the rows drawn reach the client."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+
+import numpy as np
+
+from labelwise.numerics.arrays import Floats, Ints, stream
+from labelwise.storage.blocks import Span
+from labelwise.storage.pool import SAMPLE_CELLS, Pool
+from labelwise.tasks.job import Job
+from labelwise.tasks.scoring import RowScores
+
+_USUAL_CANDIDATES = 20_000
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """Pool positions, their raw values and scores, and the chance that each had to be kept."""
+
+    rows: Ints
+    raw: Floats
+    scores: Floats
+    chances: Floats
+
+    def __getitem__(self, which: Ints | slice) -> "Drawn":
+        return Drawn(self.rows[which], self.raw[which], self.scores[which], self.chances[which])
+
+    @staticmethod
+    def join(parts: list["Drawn"]) -> "Drawn":
+        return Drawn(
+            *(np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0]))
+        )
+
+
+def proposals(
+    job: Job, pool: Pool, scores: RowScores | None, *, number: int, bulk: int, window: int = 256
+) -> Iterator[Drawn]:
+    """Endless independent draws, by `scores` or uniform, gathered `bulk` at a time."""
+    bulk = max(window, min(bulk, SAMPLE_CELLS // pool.array.width))
+    spans = pool.array.spans()
+    score_spans = scores.array.spans() if scores else []
+    for refill in count():
+        rng = stream(job.settings.seed, "proposals", number, refill)
+        if scores is None:
+            rows = rng.integers(pool.rows, size=bulk)
+            drawn = Drawn(rows, job.gather(pool.array, rows), np.ones(bulk), np.ones(bulk))
+        else:
+            counts = rng.multinomial(bulk, scores.block_sums / scores.block_sums.sum())
+            shares = np.split(counts, [span.first_block for span in spans[1:]])
+            items = [item for item in zip(spans, score_spans, shares, strict=True) if item[2].any()]
+            parts = job.compute.map(partial(_propose, int(rng.integers(2**63))), items)
+            drawn = Drawn.join(parts)[rng.permutation(bulk)]
+        for start in range(0, bulk, window):
+            yield drawn[start : start + window]
+
+
+def _propose(seed: int, item: tuple[Span, Span, Ints]) -> Drawn:
+    span, score_span, counts = item
+    rows, values = [], []
+    for (number, scores), wanted in zip(score_span.blocks(), counts, strict=True):
+        cumulative = np.cumsum(scores)
+        levels = np.sort(stream(seed, "block", number).random(wanted)) * cumulative[-1]
+        offsets = np.searchsorted(cumulative, levels, side="right")
+        rows.append(number * span.block_rows + offsets)
+        values.append(scores[offsets])
+    positions = np.concatenate(rows)
+    return Drawn(positions, span.take(positions), np.concatenate(values), np.ones(len(positions)))
+
+
+@dataclass(frozen=True)
+class Marginals:
+    """How much each row is wanted: part by score and part uniform, with a mean of about 1."""
+
+    score_share: float
+    mean_score: float
+
+    def __call__(self, scores: Floats) -> Floats:
+        return self.score_share * scores / self.mean_score + (1 - self.score_share)
+
+
+@dataclass(frozen=True)
+class _Thinning:
+    marginals: Marginals
+    rate: float
+    start: int
+    taken: Ints
+    highest_cost: float | None
+    seed: int
+
+    def __call__(self, item: tuple[Span, Span | None]) -> Drawn:
+        span, score_span = item
+        raw = span.read()
+        scores = score_span.read() if score_span else np.ones(len(raw))
+        chances = np.minimum(1.0, self.rate * self.marginals(scores))
+        keep = stream(self.seed, "span", span.first_block).random(len(raw)) < chances
+        keep[: max(0, self.start - span.start)] = False
+        keep[self.taken[(self.taken >= span.start) & (self.taken < span.stop)] - span.start] = False
+        if self.highest_cost is not None:
+            keep &= raw[:, -1] <= self.highest_cost
+        return Drawn(span.start + np.flatnonzero(keep), raw[keep], scores[keep], chances[keep])
+
+
+def thin(
+    job: Job,
+    pool: Pool,
+    scores: RowScores | None,
+    marginals: Marginals,
+    *,
+    number: int,
+    picks: int,
+    taken: Ints,
+    start: int,
+    highest_cost: float,
+) -> Drawn:
+    """The rows from `start` on that may be asked for, thinned by `marginals` if they are many."""
+    room = 2 * SAMPLE_CELLS // pool.encoding.width
+    size = max(4 * picks, min(max(_USUAL_CANDIDATES, 8 * picks), room)) + len(taken)
+    rows = pool.rows - start
+    thinning = _Thinning(
+        marginals=marginals,
+        rate=np.inf if rows <= 1.25 * size else size / rows,
+        start=start,
+        taken=taken,
+        highest_cost=highest_cost if pool.record.has_cost else None,
+        seed=int(stream(job.settings.seed, "thinning", number).integers(2**63)),
+    )
+    spans = pool.array.spans()
+    pairs = zip(spans, scores.array.spans() if scores else [None] * len(spans), strict=True)
+    return Drawn.join(job.compute.map(thinning, [pair for pair in pairs if pair[0].stop > start]))

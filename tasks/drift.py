@@ -1,0 +1,63 @@
+"""Whether rows appended to a pool look like the rows before them, judged by leverage."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy.special import bdtrc
+
+from labelwise.numerics.arrays import Floats, RowFunction
+from labelwise.storage.blocks import Span
+from labelwise.storage.pool import Pool
+from labelwise.storage.pool_record import Growth, PoolRecord
+from labelwise.tasks.families import family_basis, polynomial_basis
+from labelwise.tasks.job import Job
+from labelwise.tasks.scoring import Leverage, tiles, whiten
+from labelwise.tasks.survey import survey
+
+_TAIL = 0.01
+
+
+def measure_growth(job: Job, grown: Pool, earlier: PoolRecord, stored: Pool | None) -> Growth:
+    if stored is None:
+        as_before = grown.record.model_copy(update={"rows": earlier.rows})
+        stored = survey(job, as_before)
+    old = replace(stored, array=replace(stored.array, url=grown.array.url))
+    # Kernel and network features level off far from the data, where a linear basis keeps rising.
+    fixed = job.settings.fixed_family
+    basis = family_basis(job, old) if fixed else polynomial_basis(old.encoding, 1, earlier.key)
+    whitener, _ = whiten(job, old, basis, name="whitening" if fixed else "drift")
+    leverage = Leverage(basis.function, whitener)
+    usual = np.concatenate([leverage(tile) for tile in tiles(old.sample, basis.size)])
+    # Rows that the whitening saw score a little lower than new rows from the same law.
+    usual /= np.maximum(1 - usual / old.rows, 1e-3)
+    limit = float(np.quantile(usual, 1 - _TAIL))
+    spans = [span for span in grown.array.spans() if span.stop > old.rows]
+    total, above = sum(
+        job.compute.map(partial(_tail, leverage, basis.size, old.rows, limit), spans), np.zeros(2)
+    )
+    rows = grown.rows - old.rows
+    new_categories = _levels(grown.record) - _levels(earlier)
+    unlikely = above / rows > 3 * _TAIL and bdtrc(int(above) - 1, rows, _TAIL) < 1e-3
+    growth = Growth(
+        start=old.rows,
+        stop=grown.rows,
+        mean_leverage_ratio=total / rows / whitener.rank,
+        share_above_99th_percentile=above / rows,
+        new_categories=new_categories,
+        drifted=bool(unlikely or new_categories),
+    )
+    job.monitor.notice(growth.statement)
+    if growth.drifted:
+        job.monitor.event("drift", **growth.model_dump())
+    return growth
+
+
+def _levels(record: PoolRecord) -> int:
+    return sum(len(column["levels"]) for column in record.table_schema["columns"])
+
+
+def _tail(leverage: RowFunction, size: int, start: int, limit: float, span: Span) -> Floats:
+    new = span.read()[max(0, start - span.start) :]
+    scores = np.concatenate([leverage(tile) for tile in tiles(new, size)])
+    return np.array([scores.sum(), (scores > limit).sum()])

@@ -1,0 +1,52 @@
+"""Where a run's progress, notices and events go."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+Event = Literal["waiting", "finished", "drift", "labels-failed"]
+Advance = Callable[[int], None]
+
+
+class Monitor:
+    """The Python API's monitor: no bars, and notices as warnings."""
+
+    @contextmanager
+    def bar(self, label: str, total: int | None) -> Iterator[Advance]:
+        yield lambda steps: None
+
+    def notice(self, text: str) -> None:
+        warnings.warn(text, stacklevel=2)
+
+    def event(self, kind: Event, **details: object) -> None:
+        """Something that a user's automation may react to. Details are plain JSON values."""
+
+
+class ConsoleMonitor(Monitor):
+    """Bars and notices on standard error."""
+
+    def __init__(self) -> None:
+        self.console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+
+    @contextmanager
+    def bar(self, label: str, total: int | None) -> Iterator[Advance]:
+        progress = Progress(
+            TextColumn("{task.description:<28}", markup=False),
+            BarColumn(bar_width=24),
+            MofNCompleteColumn(),
+            TimeElapsedColumn(),
+            console=self.console,
+        )
+        with progress:
+            task = progress.add_task(label, total=total)
+            yield lambda steps: progress.advance(task, steps)
+            if total is None:
+                done = progress.tasks[0].completed or 1
+                progress.update(task, total=done, completed=done)
+
+    def notice(self, text: str) -> None:
+        self.console.print(f"Note: {text}", soft_wrap=True)

@@ -1,0 +1,115 @@
+"""Stage 3: choose a round's rows, certify the selection, and record the request."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from labelwise.numerics.arrays import Floats, RowFunction
+from labelwise.numerics.learner import Predictor
+from labelwise.storage.pool import Pool
+from labelwise.storage.study import Round
+from labelwise.tasks.families import Encoded
+from labelwise.tasks.fitting import Fit
+from labelwise.tasks.job import Job
+from labelwise.tasks.orders import Order, design_key, family_key
+from labelwise.tasks.samplers import Picks, Sampling
+from labelwise.tasks.scoring import Scoring, score_rows
+from labelwise.tasks.standing import Standing, standing_of
+from labelwise.tasks.weighting import certify_rounds, combined_weights
+
+_FEWEST_LABELS_TO_STEER = 8
+
+
+@dataclass(frozen=True)
+class _SummedScores:
+    scorers: tuple[RowFunction, ...]
+
+    def __call__(self, inputs: Floats) -> Floats:
+        return np.asarray(np.sum([scorer(inputs) for scorer in self.scorers], axis=0))
+
+
+def steers_by_labels(job: Job) -> bool:
+    """Whether the next round is chosen with a model of the labels so far."""
+    settings = job.settings
+    if settings.fixed_family or settings.sampler in ("uniform", "bss"):
+        return False
+    return standing_of(job.study, settings).in_hand >= _FEWEST_LABELS_TO_STEER
+
+
+def choose_round(
+    job: Job, pool: Pool, order: Order, scoring: Scoring | None, fit: Fit | None
+) -> Round | None:
+    """Needs `fit` if the round steers by labels, else `scoring`. None if nothing is affordable."""
+    settings, standing = job.settings, standing_of(job.study, job.settings)
+    number = len(standing.rounds) + 1
+    sampling = Sampling(job, pool, number, order.allowance, frozenset(standing.taken), order.start)
+    with job.monitor.bar(f"Choosing rows, round {number}", None):
+        if scoring is None:
+            assert fit is not None
+            sampler, picks = _pick_with_model(sampling, fit)
+        else:
+            sampler, picks = _pick_label_free(sampling, scoring)
+    new = np.array([row for row in picks.weights if row not in sampling.taken], dtype=np.int64)
+    if not len(new) and order.allowance is not None:
+        return None
+    costs = pool.costs(job.gather(pool.array, new)) if settings.cost else np.ones(len(new))
+    request = Round(
+        rows=new.tolist(),
+        row_ids=pool.row_ids(new),
+        costs=costs.tolist(),
+        weights=picks.weights,
+        start=order.start,
+        pool_rows=pool.rows,
+        sampler=sampler,
+        family_key=family_key(job, pool),
+        design_key=design_key(job, pool),
+        coefficients=picks.coefficients,
+        caveat=picks.caveat,
+        budget=standing.spent + len(new) if order.allowance is None else standing.budget or 0,
+        epsilon=settings.epsilon,
+        milestones=order.milestones,
+        fit_key=fit.key if fit else None,
+        errors_before=fit.errors() if fit else {},
+    )
+    if scoring is not None:
+        _certify(job, pool, scoring, standing, request)
+    job.study.save_round(number, request)
+    return request
+
+
+def _pick_label_free(sampling: Sampling, scoring: Scoring) -> tuple[str, Picks]:
+    sampler = sampling.job.settings.sampler
+    scores = None if sampler == "uniform" else scoring.leverage
+    if sampler in ("auto", "pivotal") or sampling.start:
+        return "pivotal", sampling.pivotal(scores, dimension=scoring.whitener.rank)
+    if sampler == "bss":
+        return sampler, sampling.barrier(scoring)
+    return sampler, sampling.independent(scores, scoring)
+
+
+def _pick_with_model(sampling: Sampling, fit: Fit) -> tuple[str, Picks]:
+    job, pool, sampler = sampling.job, sampling.pool, sampling.job.settings.sampler
+    predictors = [each.predictor for each in fit.targets.values()]
+    learners = [predictor for predictor in predictors if isinstance(predictor, Predictor)]
+    scorer = Encoded(pool.encoding, _SummedScores(tuple(each.scorer() for each in learners)))
+    scores = score_rows(
+        job, pool, scorer, name="model-leverage", key=fit.key, features=pool.encoding.width
+    )
+    if sampler == "auto":
+        return "model-guided", sampling.by_model(learners, scores, pool.encoding(fit.training.raw))
+    if sampler == "pivotal" or sampling.start:
+        return "pivotal", sampling.pivotal(scores)
+    return sampler, Picks(sampling.independent(scores, None).weights)
+
+
+def _certify(job: Job, pool: Pool, scoring: Scoring, standing: Standing, request: Round) -> None:
+    rounds = [*standing.rounds, request]
+    rows = np.array(sorted({row for each in rounds for row in each.weights}), dtype=np.int64)
+    unfixed = f"the {job.settings.family} family is outside the paper's guarantee"
+    request.certificate = certify_rounds(
+        rounds,
+        scoring.vectors(job.gather(pool.array, rows)),
+        combined_weights(rounds, rows, pool.rows),
+        family_key=request.family_key,
+        caveats=[] if job.settings.fixed_family else [unfixed],
+    )

@@ -1,0 +1,179 @@
+"""Stage 2: whiten a basis on the pool in one pass, and store every row's score in another."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from labelwise.numerics import whitening
+from labelwise.numerics.arrays import Floats, RowFunction, stream
+from labelwise.numerics.errors import InputError
+from labelwise.numerics.whitening import HeldOutCheck, Whitener
+from labelwise.storage import blocks
+from labelwise.storage.blocks import BlockArray, Span
+from labelwise.storage.pool import Pool
+from labelwise.storage.records import Arrays, key_of, read_checkpoint, write_arrays
+from labelwise.tasks.families import Basis, family_basis
+from labelwise.tasks.job import Job
+
+# A tile of the basis should stay in the processor's cache between its uses.
+_TILE_CELLS = 2**18
+_MOST_PASSES = 6
+
+
+@dataclass(frozen=True)
+class RowScores:
+    """A non-negative number for each pool row, in Zarr, and the sum over each block."""
+
+    array: BlockArray
+    block_sums: Floats
+    maximum: float
+
+    @property
+    def mean(self) -> float:
+        return float(self.block_sums.sum() / self.array.rows)
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """A basis whitened on the pool, with the leverage ‖v(x)‖² of every row."""
+
+    basis: Basis
+    whitener: Whitener
+    check: HeldOutCheck
+    leverage: RowScores
+
+    def vectors(self, raw: Floats) -> Floats:
+        return self.whitener(self.basis.function(raw))
+
+    def summary(self) -> dict[str, float | int | None]:
+        """K and K_α are equal, since the basis is exactly orthonormal on the pool."""
+        return {
+            "dimension": self.whitener.rank,
+            "condition_number": self.leverage.maximum,
+            "alpha_condition_number": self.leverage.maximum,
+            "rho": self.check.rho,
+            "c_left": self.check.c_left,
+            "c_right": self.check.c_right,
+        }
+
+
+@dataclass(frozen=True)
+class Leverage:
+    basis: RowFunction
+    whitener: Whitener
+
+    def __call__(self, raw: Floats) -> Floats:
+        return self.whitener.leverage(self.basis(raw))
+
+
+def score_pool(job: Job, pool: Pool) -> Scoring:
+    basis = family_basis(job, pool)
+    whitener, check = whiten(job, pool, basis, name="whitening")
+    leverage = score_rows(
+        job,
+        pool,
+        Leverage(basis.function, whitener),
+        name="leverage",
+        key=key_of(basis.key, whitener.matrix),
+        features=basis.size,
+    )
+    return Scoring(basis, whitener, check, leverage)
+
+
+def whiten(job: Job, pool: Pool, basis: Basis, *, name: str) -> tuple[Whitener, HeldOutCheck]:
+    """One pass, or one more when the sample missed a direction that is tiny on the pool."""
+    path = job.study.scores_folder / f"{name}.npz"
+    header, arrays = read_checkpoint(path) or ({}, {})
+    if header.get("key") == basis.key:
+        return Whitener(arrays["matrix"]), HeldOutCheck(**header["check"])
+    transform = whitening.preconditioner(basis.function(pool.sample[: 4 * basis.size + 1000]))
+    for attempt in range(_MOST_PASSES):
+        sums = job.fold(
+            "Whitening the basis",
+            partial(_gram_of_span, basis.function, basis.size, transform),
+            pool.array.spans(),
+            merge=lambda total, part: {name: total[name] + part[name] for name in total},
+            checkpoint=job.study.scores_folder / f"{name}-pass-{attempt}.npz",
+            key=key_of(basis.key, transform),
+        )
+        gram = sums["halves"].sum(axis=0) / pool.rows
+        if not (np.isfinite(gram).all() and gram.any()):
+            raise InputError(
+                "The basis overflows or is zero on this pool. Lower --degree, or rescale the "
+                "feature function."
+            )
+        refinement = whitening.refine(gram, np.sqrt(sums["squares"] / pool.rows), transform)
+        transform = refinement.transform
+        if refinement.settled:
+            break
+    halves = sums["halves"] / sums["rows"][:, None, None]
+    check = whitening.held_out_check(*(refinement.rotation.T @ halves @ refinement.rotation))
+    whitener = whitening.triangular_whitener(refinement.transform)
+    write_arrays(path, {"key": basis.key, "check": vars(check)}, {"matrix": whitener.matrix})
+    for finished in job.study.scores_folder.glob(f"{name}-pass-*.npz"):
+        finished.unlink()
+    return whitener, check
+
+
+def score_rows(
+    job: Job, pool: Pool, function: RowFunction, *, name: str, key: str, features: int
+) -> RowScores:
+    """Store function(raw rows) for the whole pool as scores/NAME.zarr."""
+    url = job.study.array_url(f"scores/{name}.zarr")
+    checkpoint = job.study.scores_folder / f"{name}.npz"
+    key = key_of(key, job.settings.store)
+    header, _ = read_checkpoint(checkpoint) or ({}, {})
+    if header.get("key") != key or not blocks.exists(f"{url}/zarr.json"):
+        checkpoint.unlink(missing_ok=True)
+        blocks.create_array(url, (pool.rows,), pool.array.block_rows)
+    job.compute.require_visible(url)
+    totals = job.fold(
+        "Scoring the pool",
+        partial(_score_span, function, features, url),
+        pool.array.spans(),
+        merge=lambda total, part: {name: np.append(total[name], part[name]) for name in total},
+        checkpoint=checkpoint,
+        key=key,
+    )
+    checksums = tuple(totals["checksums"].tolist())
+    array = replace(pool.array, url=url, columns=None, checksums=checksums)
+    return RowScores(array, totals["sums"], float(totals["maxima"].max()))
+
+
+def tiles(raw: Floats, features: int) -> Iterator[Floats]:
+    rows = int(np.clip(_TILE_CELLS // max(features, raw.shape[1]), 1024, 8192))
+    return (raw[start : start + rows] for start in range(0, len(raw), rows))
+
+
+def _gram_of_span(basis: RowFunction, size: int, transform: Floats | None, span: Span) -> Arrays:
+    """The Gram matrices of two random halves, so that each can be checked against the other."""
+    width = size if transform is None else transform.shape[1]
+    halves, squares, rows = np.zeros((2, width, width)), np.zeros(size), np.zeros(2)
+    for number, block in span.blocks():
+        shuffled = block[stream(0, "halves", number).permutation(len(block))]
+        for half, part in enumerate(np.array_split(shuffled, 2)):
+            rows[half] += len(part)
+            for tile in tiles(part, size):
+                features = basis(tile)
+                if transform is not None:
+                    squares += np.einsum("ij,ij->j", features, features)
+                    features = features @ transform
+                halves[half] += features.T @ features
+    if transform is None:
+        squares = np.diag(halves.sum(axis=0))
+    return {"halves": halves, "squares": squares, "rows": rows}
+
+
+def _score_span(function: RowFunction, features: int, url: str, span: Span) -> Arrays:
+    scores = [
+        np.concatenate([function(tile) for tile in tiles(block, features)], dtype=np.float64)
+        for _, block in span.blocks()
+    ]
+    blocks.open_array(url, writable=True)[span.start : span.stop] = np.concatenate(scores)
+    return {
+        "sums": np.array([block.sum() for block in scores]),
+        "maxima": np.array([block.max() for block in scores]),
+        "checksums": np.array([blocks.checksum(block) for block in scores]),
+    }

@@ -1,0 +1,68 @@
+"""Where a study's labels stand, from its rounds and its ledger alone."""
+
+from dataclasses import dataclass
+
+from labelwise.storage.ledger import Labels
+from labelwise.storage.records import key_of
+from labelwise.storage.settings import Settings
+from labelwise.storage.study import Round, Study
+
+
+@dataclass(frozen=True)
+class Standing:
+    rounds: list[Round]
+    labels: Labels
+    # Every row that was asked for, with its price, in the order of asking.
+    asked: dict[int, float]
+    row_ids: dict[int, str]
+    labelled: set[int]
+    bought: set[int]
+    pending: list[int]
+    failed: set[int]
+    known: int
+    budget: float | None
+    spent: float
+    # Changes whenever a label arrives or is corrected.
+    key: str
+
+    @property
+    def taken(self) -> set[int]:
+        """The rows that must not be asked for again."""
+        return self.asked.keys() | self.labelled | self.labels.failed.keys()
+
+    @property
+    def in_hand(self) -> int:
+        return len(self.bought) + self.known
+
+
+def standing_of(study: Study, settings: Settings) -> Standing:
+    rounds, labels = study.rounds(), study.ledger.read()
+    asked = {row: cost for each in rounds for row, cost in zip(each.rows, each.costs, strict=True)}
+    labelled = labels.labelled(settings.target)
+    bought = labelled & asked.keys()
+    failed = (labels.failed.keys() & asked.keys()) - labelled
+    outside = {
+        name: entry.values
+        for name, entry in sorted(labels.outside.items())
+        if entry.values.keys() & set(settings.target)
+    }
+    # A failed row frees its place in a count of labels, but what it cost is gone.
+    spent = sum(asked[row] for row in sorted(bought | failed)) if settings.cost else len(bought)
+    return Standing(
+        rounds=rounds,
+        labels=labels,
+        asked=asked,
+        row_ids={
+            row: name for each in rounds for row, name in zip(each.rows, each.row_ids, strict=True)
+        },
+        labelled=labelled,
+        bought=bought,
+        pending=[row for row in asked if row not in labelled and row not in failed],
+        failed=failed,
+        known=len(labelled - bought) + len(outside),
+        budget=settings.budget or (rounds[-1].budget if rounds else None),
+        spent=spent,
+        key=key_of(
+            [(row, sorted(labels.values[row].items())) for row in sorted(labelled)], outside
+        ),
+    )

@@ -1,0 +1,95 @@
+"""Small pools, and ways to run studies on them."""
+
+import subprocess
+import sys
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from labelwise.flows.sequence import directly, run_stages
+from labelwise.storage.settings import anchored
+from labelwise.storage.study import Study
+from labelwise.tasks.compute import computing
+from labelwise.tasks.job import Job
+from labelwise.tasks.monitor import Monitor
+from labelwise.tasks.preflight import preflight
+from labelwise.tasks.session import running
+from labelwise.tasks.status import status_of
+
+LABELWISE = [sys.executable, "-m", "labelwise"]
+
+
+def truth(frame):
+    return 1 + 2 * frame["a"] - frame["b"] ** 2 + 0.5 * (frame["kind"] == "red")
+
+
+def make_pool(rows=600, seed=0, noise=0.05):
+    """Two numbers, a category and the target y."""
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "a": rng.normal(size=rows).round(5),
+            "b": rng.uniform(-2, 2, rows).round(5),
+            "kind": rng.choice(["red", "green", "blue"], rows),
+        }
+    )
+    return frame.assign(y=(truth(frame) + noise * rng.normal(size=rows)).round(6))
+
+
+def save(frame, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    frame.to_parquet(path) if path.suffix == ".parquet" else frame.to_csv(path, index=False)
+    return path
+
+
+@dataclass
+class Recorder(Monitor):
+    """`work` lists the progress bars, and so the work that was really done."""
+
+    work: list = field(default_factory=list)
+    notices: list = field(default_factory=list)
+    events: list = field(default_factory=list)
+
+    def bar(self, label, total):
+        self.work.append(label)
+        return super().bar(label, total)
+
+    def notice(self, text):
+        self.notices.append(text)
+
+    def event(self, kind, **details):
+        self.events.append((kind, details))
+
+
+def run_study(folder, monitor=None, stage=directly, **options):
+    """What `labelwise run` does, less Prefect's start-up and the report."""
+    study = Study(folder)
+    with (
+        running(study, anchored(options, Path(folder).parent)) as settings,
+        computing(workers=settings.workers, scheduler=settings.scheduler) as compute,
+    ):
+        job = Job(study, settings, compute, monitor or Recorder())
+        preflight(job)
+        study.mark(run_stages(job, stage))
+    return status_of(study)
+
+
+def command_line(*arguments, expect=0, **popen):
+    """Run the real program. Tests that use `run` or `demo` need the prefect_server fixture."""
+    done = subprocess.run(
+        [*LABELWISE, *map(str, arguments)], capture_output=True, text=True, timeout=600, **popen
+    )
+    assert done.returncode == expect, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+    return result
