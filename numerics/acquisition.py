@@ -14,8 +14,6 @@ from labelwise.numerics.predictor import Predictor
 
 _SHORTLIST = 2048
 _MOST_GREEDY_PICKS = 1024
-POWER = 1.0
-NOISE = 1.0
 
 
 class Batch(NamedTuple):
@@ -80,8 +78,9 @@ class _Belief:
         self.covariance = covariance.between(points, points)
         self.covariance -= features @ features.T
         self.variance = self.covariance.diagonal().copy()
-        self.noise = NOISE * covariance.noise + 1e-10 * float(covariance.diagonal(points).mean())
-        self.weights = mass * predictor.usual_error(Z) ** POWER
+        self.noise = covariance.noise + 1e-10 * float(covariance.diagonal(points).mean())
+        error = predictor.usual_error(Z)
+        self.weights = mass * (error / error.max()) ** 2
         # Each target's gains count as shares of its own squared error.
         self.weights /= self.weights @ (np.abs(self.variance) + self.noise)
         self.overlap = np.einsum("ij,ij,j->i", self.covariance, self.covariance, self.weights)

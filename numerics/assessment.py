@@ -14,6 +14,7 @@ LEVEL = 0.9
 FEWEST_LABELS = 12
 
 _KNOTS = 9
+_STRATA = 8
 _RESAMPLES = 400
 
 
@@ -82,10 +83,12 @@ def assess(
     if reason := _why_not_estimable(held_out):
         no_band = np.array([[0.0], [np.nan], [np.nan]])
         return Assessment(None, None, None, reason, spread, no_band, support)
+    predictions = predict(reference)
+    mass = calibrate_mass(mass, held_out, predictions)
     residuals = (y - held_out) * (1.0 if residual_scale is None else residual_scale)
     rmse = _root_mean_square(residuals, mass)
     low, high = _rmse_interval(residuals / (rmse or 1.0), mass, stream(seed, "error interval"))
-    spread = _pool_spread(y, held_out, mass, predict(reference)) or spread
+    spread = _pool_spread(y, held_out, mass, predictions) or spread
     band = _band(held_out, residuals, mass)
     return Assessment(rmse, rmse * low, rmse * high, "", spread, band, support)
 
@@ -102,6 +105,31 @@ def forecast(counts: Sequence[int], rmses: Sequence[float | None]) -> float | No
     labels, errors = np.array(curve[-4:], dtype=np.float64).T
     slope = np.polyfit(np.log(labels), np.log(errors), 1, w=np.sqrt(labels))[0]
     return float(errors[-1] * 2 ** np.clip(0.8 * slope, -2.0, 0.0))
+
+
+def calibrate_mass(mass: Floats, held_out: Floats, predictions: Floats) -> Floats:
+    """Post-stratify: give each band of predictions the share that it has in the pool."""
+    strata = int(np.clip(len(mass) // 32, 1, _STRATA))
+    edges = np.quantile(predictions, np.arange(1, strata) / strata)
+    stratum = np.searchsorted(edges, held_out)
+    in_pool = np.bincount(np.searchsorted(edges, predictions), minlength=strata) + 1
+    mass = mass * in_pool[stratum] / np.maximum(np.bincount(stratum, mass)[stratum], 1e-300)
+    return np.asarray(mass / mass.sum())
+
+
+def residual_sizes(held_out: Floats, residuals: Floats, mass: Floats) -> Floats:
+    """(2, knots): predictions, and the mean absolute residual near each. Always positive."""
+    order = np.argsort(held_out, kind="stable")
+    misses, mass = np.abs(residuals[order]), mass[order]
+    places, knot_places = np.linspace(0, 1, len(mass)), np.linspace(0.02, 0.98, _KNOTS)
+    reach = max(0.07, 15 / len(mass))
+    nearness = np.exp(-0.5 * ((knot_places[:, None] - places) / reach) ** 2) * mass + 1e-300
+    sizes = 0.97 * nearness @ misses / nearness.sum(axis=1) + 0.03 * np.average(
+        misses, weights=mass
+    )
+    return np.array(
+        [np.interp(knot_places, places, held_out[order]), sizes + np.finfo(np.float64).tiny]
+    )
 
 
 def _why_not_estimable(held_out: Floats) -> str:
@@ -148,15 +176,7 @@ def _rmse_interval(
 
 def _band(held_out: Floats, residuals: Floats, mass: Floats) -> Floats:
     """Weighted conformal quantiles of residuals, scaled by their usual size at each prediction."""
-    order = np.argsort(held_out, kind="stable")
-    held_out, residuals, mass = held_out[order], residuals[order], mass[order]
-    places = np.linspace(0, 1, len(mass))
-    knot_places = np.linspace(0.02, 0.98, _KNOTS)
-    reach = max(0.06, 15 / len(mass))
-    nearness = np.exp(-0.5 * ((knot_places[:, None] - places) / reach) ** 2) * mass + 1e-300
-    sizes = nearness @ np.abs(residuals) / nearness.sum(axis=1)
-    sizes = 0.95 * sizes + 0.05 * (mass @ np.abs(residuals)) + np.finfo(np.float64).tiny
-    knots = np.interp(knot_places, places, held_out)
+    knots, sizes = residual_sizes(held_out, residuals, mass)
     scaled = residuals / np.interp(held_out, knots, sizes)
     ranked = np.argsort(scaled)
     # The new row counts as one more label, which widens the intervals of small samples.

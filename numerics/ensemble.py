@@ -17,14 +17,15 @@ from labelwise.numerics.warping import Warp, target_warps
 Family = Literal["auto", "network", "kernel"]
 
 PLAIN = Recipe("Matérn kernel")
-ADDITIVE = Recipe("Matérn kernel with a curve for each input", additive=True)
-TWO_SCALES = Recipe("Matérn kernel at two scales", terms=2)
-MIXED = Recipe("Matérn kernel on learned directions", smoothness=1.5, terms=2, mixing=0.2)
+TWO_SCALES = Recipe("two-scale kernel", smoothness=1.5, terms=2, additive=True, uneven_noise=True)
+MIXED = Recipe("learned-metric kernel", smoothness=1.5, terms=2, mixing=0.2, uneven_noise=True)
+SMOOTH_MIXED = Recipe("learned-metric kernel", terms=2, mixing=0.3)
 SMOOTH = Recipe("Gaussian kernel", smoothness=np.inf, terms=2, bending=True)
 
 _FEWEST_TO_COMPARE = 16
 _TUNING_LABELS = 1280
 _NOISELESS_ERROR = 0.01
+_NOISE_INPUTS = 24
 _SMALLEST_SHARE = 0.04
 
 
@@ -86,7 +87,9 @@ def fit_candidates(
     """A plain kernel comes first in every family: it tells the rest which inputs matter."""
     warps = target_warps(labels.y, labels.zero)
     straight = warps[0]
-    plain, pilot = _fit_kernel(labels, PLAIN, straight, start)
+    plain, pilot = _fit_kernel(labels, PLAIN, straight, start, plain_guess=None)
+    if np.ptp(labels.y) == 0:
+        return [plain]
     enough = len(labels.y) >= _FEWEST_TO_COMPARE
     bent = _likeliest_warp(labels, pilot, warps) if enough else straight
 
@@ -109,10 +112,12 @@ def fit_candidates(
         return [fit_networks(straight, 0.3), fit_networks(bent, 0.08)]
     if not enough:
         return [plain]
-    plan = [(TWO_SCALES, bent), (MIXED, straight), (ADDITIVE, bent)]
+    plan = [(TWO_SCALES, bent), (MIXED, straight)]
     if plain.member.error**2 < _NOISELESS_ERROR:
         plan.append((SMOOTH, bent))
-    candidates = [plain] + [_fit_kernel(labels, *step, pilot)[0] for step in plan]
+    if final:
+        plan.append((SMOOTH_MIXED, bent))
+    candidates = [plain] + [_fit_kernel(labels, *step, pilot, plain.held_out)[0] for step in plan]
     if family == "auto" and final:
         candidates.append(fit_networks(straight, 0.2))
     return candidates
@@ -130,11 +135,25 @@ def blend_shares(held_out: Floats, y: Floats, mass: Floats) -> Floats:
 
 
 def _fit_kernel(
-    labels: Labels, recipe: Recipe, warp: Warp, start: Kernel | None
+    labels: Labels, recipe: Recipe, warp: Warp, start: Kernel | None, plain_guess: Floats | None
 ) -> tuple[Candidate, Kernel]:
     targets, rows = warp(labels.y), labels.tuning
-    kernel, inflation = tune(labels.Z[rows], targets[rows], labels.input_warp, recipe, start)
-    anchors, weights, residuals = regress(kernel, labels.Z, targets)
+    clues = np.empty((len(targets), 0))
+    if recipe.uneven_noise and start and plain_guess is not None:
+        inputs = np.argsort(-start.relevance, kind="stable")[:_NOISE_INPUTS]
+        level = warp(np.clip(plain_guess, labels.y.min(), labels.y.max()))
+        clues = np.column_stack([level, labels.input_warp(labels.Z)[:, inputs]]).clip(-4, 4)
+        clues[:, 0] *= 2.5  # noise follows the predicted level more often than any one input
+    kernel, noise_slopes, inflation = tune(
+        labels.Z[rows],
+        targets[rows],
+        clues=clues[rows],
+        warp=labels.input_warp,
+        recipe=recipe,
+        start=start,
+    )
+    noise = kernel.noise * np.exp(clues @ noise_slopes)
+    anchors, weights, residuals = regress(kernel, labels.Z, targets, noise)
     residuals[rows] *= inflation
     split = kernel.trend_columns.start
     model = KernelModel(kernel, anchors[:, :split].copy(), weights, weights @ anchors[:, split:])

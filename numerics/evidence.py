@@ -32,12 +32,17 @@ class Recipe:
     mixing: float = 0.0
     additive: bool = False
     bending: bool = False
+    uneven_noise: bool = False
 
 
 class Tuned(NamedTuple):
-    """`inflation` is the factor by which to grow each leave-one-out residual."""
+    """A label's noise is kernel.noise·exp(clues @ noise_slopes).
+
+    `inflation` is the factor by which to grow each leave-one-out residual.
+    """
 
     kernel: Kernel
+    noise_slopes: Floats
     inflation: Floats
 
 
@@ -64,12 +69,18 @@ class _Slope(NamedTuple):
     sensitivity: Floats
 
 
-def tune(Z: Floats, targets: Floats, warp: Warp, recipe: Recipe, start: Kernel | None) -> Tuned:
-    """The most probable kernel for standardised targets, searched for from `start`."""
-    evidence = _Evidence(Z, targets, warp, recipe, start)
-    state = evidence.at(evidence.starting_from(start)) or evidence.at(evidence.prior_mean)
-    if state is None:
-        raise FloatingPointError("the kernel is not positive definite at its prior settings")
+def tune(
+    Z: Floats, targets: Floats, *, clues: Floats, warp: Warp, recipe: Recipe, start: Kernel | None
+) -> Tuned:
+    """The most probable kernel for standardised targets, searched for from `start`.
+
+    The noise may vary with the (labels, any) `clues`.
+    """
+    evidence = _Evidence(Z, targets, clues, warp, recipe, start)
+    starts = [
+        evidence.at(settings) for settings in (evidence.starting_from(start), evidence.prior_mean)
+    ]
+    state = min(filter(None, starts), key=lambda each: each.loss)
     damping = 3.0
     for _ in range(_MOST_STEPS):
         slope = evidence.slope(state)
@@ -79,7 +90,8 @@ def tune(Z: Floats, targets: Floats, warp: Warp, recipe: Recipe, start: Kernel |
             break
     pulls = np.linalg.solve(slope.curvature, slope.sensitivity.T).T
     leverage = np.einsum("ij,ij->i", slope.sensitivity, pulls)
-    return Tuned(evidence.kernel(state.settings), 1 + np.clip(leverage, 0, 1))
+    noise_slopes = state.settings[evidence.where["noise slopes"]]
+    return Tuned(evidence.kernel(state.settings), noise_slopes, 1 + np.clip(leverage, 0, 1))
 
 
 def _step(
@@ -111,9 +123,15 @@ class _Evidence:
     """Minus the log posterior of a recipe's settings, all but bends and mixing in logarithms."""
 
     def __init__(
-        self, Z: Floats, targets: Floats, warp: Warp, recipe: Recipe, start: Kernel | None
+        self,
+        Z: Floats,
+        targets: Floats,
+        clues: Floats,
+        warp: Warp,
+        recipe: Recipe,
+        start: Kernel | None,
     ) -> None:
-        self.targets, self.warp, self.recipe = targets, warp, recipe
+        self.targets, self.clues, self.warp, self.recipe = targets, clues, warp, recipe
         self.warped = warp(Z)
         self.inputs = Z.shape[1]
         ranked = np.argsort(-start.relevance, kind="stable") if start else np.arange(self.inputs)
@@ -142,6 +160,7 @@ class _Evidence:
         usual_scale = -0.5 * np.log(self.inputs) - 0.5
         priors = {
             "noise": _prior(1, -3, 4),
+            "noise slopes": _prior(self.clues.shape[1], 0, 0.2),
             "linear": (np.array([0.0, -3.0]), 9 * np.eye(2)),
             "raw": _prior(len(self.trend.raw), -6, 3),
             "wavy": _prior(len(self.trend.wavy), -5, 1.5, 2),
@@ -178,6 +197,10 @@ class _Evidence:
     def _size(self, settings: Floats, name: str) -> float:
         return float(np.exp(settings[self.where[name][0]]))
 
+    def _noises(self, settings: Floats) -> Floats:
+        factors = np.exp(self.clues @ settings[self.where["noise slopes"]])
+        return self._size(settings, "noise") * factors
+
     def _trend_sizes(self, settings: Floats) -> Floats:
         return np.asarray(np.exp(settings[self.where["trend"]] / 2)[self.groups])
 
@@ -207,7 +230,7 @@ class _Evidence:
             gram += values
             terms.append(_Term(scaled, mixer, points, values, slopes))
         jitter = JITTER * np.trace(gram) / len(gram)
-        gram.flat[:: len(gram) + 1] += self._size(settings, "noise") + jitter
+        gram.flat[:: len(gram) + 1] += self._noises(settings) + jitter
         factor, failed = lapack.dpotrf(gram.T, lower=True, overwrite_a=True)
         if failed:
             return None
@@ -232,8 +255,9 @@ class _Evidence:
             gradient[where] += traces / 2
             V[:, where] += columns.reshape(len(alpha), -1)
 
-        noise = self._size(settings, "noise")
-        add(self.where["noise"], noise * np.trace(W), noise * alpha)
+        noisy = np.concatenate([self.where["noise"], self.where["noise slopes"]])
+        noises = self._noises(settings)[:, None] * np.insert(self.clues, 0, 1, axis=1)
+        add(noisy, W.diagonal() @ noises, alpha[:, None] * noises)
         trend = self.features * self._trend_sizes(settings)
         firsts = np.flatnonzero(np.diff(self.groups, prepend=-1))
         add(
@@ -249,8 +273,11 @@ class _Evidence:
             size = self._size(settings, amplitude)
             add(where, size * traces, size * columns)
         solved = inverse @ V
-        sensitivity = solved / np.sqrt(inverse.diagonal())[:, None]
-        return _Slope(gradient, V.T @ solved / 2 + self.prior_precision, sensitivity)
+        curvature = V.T @ solved / 2 + self.prior_precision
+        # Take out what only changes a row's own predictive variance.
+        precision = inverse.diagonal()[:, None]
+        solved[:, noisy] -= alpha[:, None] / precision * (np.square(inverse) @ noises)
+        return _Slope(gradient, curvature, solved / np.sqrt(precision))
 
     def _motions(self, settings: Floats, index: int, term: _Term) -> tuple[Ints, Floats, Floats]:
         """Setting j moves point i by amounts[i, j] along directions[:, j]."""

@@ -1,9 +1,12 @@
 """The network, kernel and auto families: plan the rounds, fit a predictor, choose more rows."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from labelwise.numerics.acquisition import choose_batch
 from labelwise.numerics.arrays import Floats, RowFunction, stream
+from labelwise.numerics.assessment import calibrate_mass, residual_sizes
 from labelwise.numerics.committee import DEFAULT_WIDTH, GradientKernel, initial_weights
 from labelwise.numerics.ensemble import (
     Family,
@@ -14,7 +17,7 @@ from labelwise.numerics.ensemble import (
 )
 from labelwise.numerics.kernel import Kernel
 from labelwise.numerics.network import Activation
-from labelwise.numerics.posterior import Covariance, condition, nystrom
+from labelwise.numerics.posterior import EXACT_LABELS, Covariance, condition, nystrom
 from labelwise.numerics.predictor import Predictor
 from labelwise.numerics.warping import input_warp
 
@@ -22,6 +25,7 @@ __all__ = ["Family", "Predictor", "choose_batch", "fit_predictor", "prior_featur
 
 _MOST_FEATURES = 256
 _SCORE_ANCHORS = 160
+_VARIANCE_ROWS = 2048
 
 
 def round_sizes(budget: int, *, rounds: int | None, have: int) -> list[int]:
@@ -29,8 +33,12 @@ def round_sizes(budget: int, *, rounds: int | None, have: int) -> list[int]:
     if rounds is None:
         rounds = min(4, max(1, budget // 16), -(-4 * budget // max(1, budget + have)))
     rounds = max(1, min(rounds, budget))
-    size, spare = divmod(budget, rounds)
-    return [size + (index < spare) for index in range(rounds)]
+    weights = np.ones(rounds)
+    if not have and rounds > 1:
+        # Rows chosen with no labels to go by are worth least, so the first round is smallest.
+        weights[0] = np.clip(32 * rounds / budget, 0.5, 1)
+    ends = np.rint(np.cumsum(weights) / weights.sum() * (budget - rounds)).astype(int)
+    return [1 + int(size) for size in np.diff(ends, prepend=0)]
 
 
 def prior_features(
@@ -88,11 +96,11 @@ def fit_predictor(
         rng=rng,
     )
     guesses = np.column_stack([candidate.held_out for candidate in candidates])
-    shares = blend_shares(guesses, targets, mass)
+    shares = blend_shares(guesses, targets, np.sqrt(mass))
     kept = [0, *(1 + np.flatnonzero(shares[1:]))]
     held_out = guesses @ shares
     scoring = condition(candidates[0].member.model.covariance, Z, anchors=_SCORE_ANCHORS)
-    return Predictor(
+    predictor = Predictor(
         members=tuple(candidates[index].member for index in kept),
         shares=shares[kept],
         centre=centre,
@@ -101,8 +109,12 @@ def fit_predictor(
         residual_scale=np.ones(len(y)),
         score_anchors=scoring.anchors,
         score_root=scoring.root,
-        error_profile=_error_profile(held_out, targets - held_out),
+        error_profile=residual_sizes(held_out, targets - held_out, np.ones(len(y))),
     )
+    if len(y) > EXACT_LABELS:
+        return predictor
+    pool = reference[:: -(-len(reference) // _VARIANCE_ROWS)]
+    return replace(predictor, residual_scale=_residual_scale(predictor, Z, mass, pool))
 
 
 def _centre_and_unit(y: Floats) -> tuple[float, float]:
@@ -110,9 +122,22 @@ def _centre_and_unit(y: Floats) -> tuple[float, float]:
     return size * float(np.mean(y / size)), size * (float(np.std(y / size)) or 1.0)
 
 
-def _error_profile(held_out: Floats, residuals: Floats) -> Floats:
-    order = np.argsort(held_out, kind="stable")
-    places, knots = np.linspace(0, 1, len(order)), np.linspace(0.02, 0.98, 9)
-    nearness = np.exp(-0.5 * ((knots[:, None] - places) / max(0.08, 15 / len(order))) ** 2)
-    sizes = nearness @ np.abs(residuals[order]) / nearness.sum(axis=1) + 1e-12
-    return np.array([np.interp(knots, places, held_out[order]), sizes**2])
+def _residual_scale(predictor: Predictor, Z: Floats, mass: Floats, pool: Floats) -> Floats:
+    """Factors that turn residuals at the labelled rows into residuals at pool rows.
+
+    Chosen rows keep their distance from each other, so each is harder to predict from the rest
+    than a pool row is. The guide's variance measures this: each label's leave-one-out variance
+    is mapped to the pool's variance of the same rank.
+    """
+    covariance = predictor.guide.model.covariance
+    known, points = condition(covariance, Z, anchors=len(Z)), covariance.embed(pool)
+    pool_variances = known.unexplained(points, known.of_points(points)) + covariance.noise
+    own = 1 / np.einsum("ij,ij->i", known.root, known.root)
+    order = np.argsort(own, kind="stable")
+    mass = calibrate_mass(mass, predictor.held_out, predictor.predict(pool))[order] + 1e-9
+    totals = np.append(0, np.cumsum(np.sort(pool_variances))) / len(pool)
+    ranks = np.append(0, np.cumsum(mass / mass.sum()))
+    matched = np.diff(np.interp(ranks, np.linspace(0, 1, len(totals)), totals)) / np.diff(ranks)
+    scale = np.empty(len(Z))
+    scale[order] = np.sqrt(matched / own[order])
+    return scale.clip(0.1, 2)

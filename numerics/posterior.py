@@ -82,11 +82,11 @@ def tiles(rows: int, columns: int, *, least: int = 32) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, rows, step))
 
 
-def nystrom(covariance: Covariance, anchors: Floats, *, noise: float = 0.0) -> Nystrom:
+def nystrom(covariance: Covariance, anchors: Floats, *, noise: Floats | float = 0.0) -> Nystrom:
     """Features whose inner products are the covariance that labels at `anchors` would explain."""
     gram = covariance.between(anchors, anchors)
     size = np.trace(gram) / len(gram)
-    jitter = size * (JITTER if noise else _ANCHOR_JITTER)
+    jitter = size * (JITTER if np.any(noise) else _ANCHOR_JITTER)
     while True:
         factor, failed = lapack.dpotrf(gram + (noise + jitter) * np.eye(len(gram)))
         if not failed:
@@ -112,25 +112,26 @@ def condition(covariance: Covariance, Z: Floats, *, anchors: int = _ANCHORS) -> 
     return Nystrom(covariance, basis.anchors, basis.root @ shrunk)
 
 
-def regress(covariance: Covariance, Z: Floats, targets: Floats) -> Regression:
+def regress(covariance: Covariance, Z: Floats, targets: Floats, noise: Floats) -> Regression:
+    """The posterior mean, given each label's noise variance."""
     points = covariance.embed(Z)
     if len(points) > EXACT_LABELS:
-        return regress_on_anchors(covariance, points, targets, _ANCHORS)
-    root = nystrom(covariance, points, noise=covariance.noise).root
+        return regress_on_anchors(covariance, points, targets, noise, _ANCHORS)
+    root = nystrom(covariance, points, noise=noise).root
     weights = root @ (targets @ root)
     return Regression(points, weights, weights / np.einsum("ij,ij->i", root, root))
 
 
 def regress_on_anchors(
-    covariance: Covariance, points: Floats, targets: Floats, anchors: int
+    covariance: Covariance, points: Floats, targets: Floats, noise: Floats, anchors: int
 ) -> Regression:
     """Ridge regression on Nyström features; the variance that they miss counts as noise."""
     basis = nystrom(covariance, _spaced(points, anchors))
-    features, noise = np.empty((len(points), anchors)), np.empty(len(points))
+    features = np.empty((len(points), anchors))
+    noise = noise + _ANCHOR_JITTER * covariance.diagonal(points)
     for tile in tiles(len(points), anchors, least=512):
         features[tile] = basis.of_points(points[tile])
-        noise[tile] = basis.unexplained(points[tile], features[tile]) + covariance.noise
-    noise += _ANCHOR_JITTER * covariance.diagonal(points)
+        noise[tile] += basis.unexplained(points[tile], features[tile])
     deviation = np.sqrt(noise)
     features /= deviation[:, None]
     precision = features.T @ features

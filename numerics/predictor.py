@@ -32,7 +32,7 @@ class Predictor:
     residual_scale: Floats
     score_anchors: Floats
     score_root: Floats
-    # (2, knots): standardised predictions, and the usual squared error at each.
+    # (2, knots): standardised predictions, and the usual size of the error at each.
     error_profile: Floats
 
     def predict(self, Z: Floats) -> Floats:
@@ -60,7 +60,7 @@ class Predictor:
         return self.members[int(np.argmax(self.shares))]
 
     def usual_error(self, Z: Floats) -> Floats:
-        """The relative size of the squared error at rows with such predictions."""
+        """The size of the error, in standardised units, at rows with such predictions."""
         return np.interp((self.predict(Z) - self.centre) / self.unit, *self.error_profile)
 
     def scorer(self) -> RowFunction:
