@@ -13,7 +13,7 @@ from labelwise.numerics.posterior import condition, tiles
 from labelwise.numerics.predictor import Predictor
 
 _SHORTLIST = 2048
-_MOST_GREEDY_PICKS = 1024
+_MOST_GREEDY_PICKS = 768
 
 
 class Batch(NamedTuple):
@@ -45,7 +45,9 @@ def choose_batch(
     price = np.ones(len(candidates)) if cost is None else _relative(cost)
     appeal = (1 + scores / np.average(scores, weights=candidate_mass)) / np.sqrt(price)
     greedy = count <= _MOST_GREEDY_PICKS
-    chances = inclusion_probabilities(candidate_mass * appeal, _SHORTLIST if greedy else count)
+    # Each target holds a covariance matrix over the shortlist, so many targets shorten it.
+    length = max(int(_SHORTLIST / max(1, len(predictors) / 4) ** 0.5), 4 * count)
+    chances = inclusion_probabilities(candidate_mass * appeal, length if greedy else count)
     if greedy:
         shortlist = _systematic_sample(chances, rng)
     else:

@@ -25,6 +25,7 @@ SMOOTH = Recipe("Gaussian kernel", smoothness=np.inf, terms=2, bending=True)
 _FEWEST_TO_COMPARE = 16
 _TUNING_LABELS = 1280
 _NOISELESS_ERROR = 0.01
+_CLOSE = 1.1
 _NOISE_INPUTS = 24
 _SMALLEST_SHARE = 0.04
 
@@ -93,7 +94,7 @@ def fit_candidates(
     enough = len(labels.y) >= _FEWEST_TO_COMPARE
     bent = _likeliest_warp(labels, pilot, warps) if enough else straight
 
-    def fit_networks(warp: Warp, decay: float) -> Candidate:
+    def fit_networks(warp: Warp, decay: float, activation: Activation = activation) -> Candidate:
         targets = warp(labels.y)
         committee, residuals = train_committee(
             labels.Z,
@@ -119,7 +120,12 @@ def fit_candidates(
         plan.append((SMOOTH_MIXED, bent))
     candidates = [plain] + [_fit_kernel(labels, *step, pilot, plain.held_out)[0] for step in plan]
     if family == "auto" and final:
+        best_kernel = min(np.linalg.norm(labels.y - each.held_out) for each in candidates)
         candidates.append(fit_networks(straight, 0.2))
+        # Where networks come close, ones of the other shape often do better still.
+        if np.linalg.norm(labels.y - candidates[-1].held_out) < _CLOSE * best_kernel:
+            saturating = activation in ("sigmoid", "tanh")
+            candidates.append(fit_networks(straight, 0.6, "swish" if saturating else "tanh"))
     return candidates
 
 
