@@ -3,13 +3,14 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import solve
+from scipy.linalg.blas import dsyrk
+from scipy.linalg.lapack import dposv
 
 from labelwise.numerics.arrays import Floats
 from labelwise.numerics.network import Activation, activate
 
-_TILE_CELLS = 2**18
-_MOST_SOLVED_UNITS = 1024
+_TILE_CELLS = 2**16
+_MOST_SOLVED_UNITS = 2048
 
 
 @dataclass(frozen=True)
@@ -36,16 +37,17 @@ class Lesson:
     strict: bool
     tolerance: float
     output_scales: tuple[float, ...]
+    input_axes: Floats | None  # each input's direction in x, if x is rotated
 
     def activate(self, z: Floats) -> tuple[Floats, Floats]:
         return activate(z, self.activation, self.degree)
 
     def parameters(self, width: int) -> int:
         """How many numbers are trained in a network of this width."""
-        return width * self.x.shape[1] + (0 if self.strict else width + 1)
+        return width * int(self.x.shape[1]) + (0 if self.strict else width + 1)
 
     def tiles(self, width: int) -> list[slice]:
-        rows = max(256, _TILE_CELLS // max(width, self.x.shape[1]))
+        rows = max(128, _TILE_CELLS // max(width, self.x.shape[1]))
         return [slice(start, start + rows) for start in range(0, len(self.y), rows)]
 
     def errors(self, student: Student) -> Floats:
@@ -63,9 +65,12 @@ class Lesson:
 
 
 def random_units(lesson: Lesson, count: int, rng: np.random.Generator) -> Floats:
-    """(count, columns) weights whose pre-activations have about unit variance."""
+    """(count, columns) weights whose pre-activations have about unit variance.
+
+    With many inputs they start smaller, since training has to undo most of a random direction.
+    """
     columns = lesson.x.shape[1]
-    W = rng.normal(size=(count, columns)) / np.sqrt(columns)
+    W = rng.normal(scale=min(columns**-0.5, 5 / columns), size=(count, columns))
     if not lesson.strict:
         W[:, -1] = 0.5 * rng.normal(size=count)
     return W
@@ -78,20 +83,26 @@ def widen(lesson: Lesson, student: Student, width: int, rng: np.random.Generator
     return Student(W, np.r_[student.a, 0.01 * rng.normal(size=count)], student.c)
 
 
+def output_ridge(lesson: Lesson) -> float:
+    """Stops a unit that is nearly silent on these rows from being loud on others."""
+    return 1e-6 * lesson.tolerance**2 + 1e-13
+
+
 def solve_output(lesson: Lesson, student: Student) -> Student:
     """The least-squares output layer for the student's hidden units, where that is allowed."""
     width = len(student.a)
     if lesson.strict or width > _MOST_SOLVED_UNITS:
         return student
-    gram, moment = np.zeros((width + 1, width + 1)), np.zeros(width + 1)
+    gram, moment = np.zeros((width + 1, width + 1), order="F"), np.zeros(width + 1)
     for tile in lesson.tiles(width):
         hidden, _ = lesson.activate(lesson.x[tile] @ student.W.T)
         design = np.column_stack([hidden, np.ones(len(hidden))])
-        gram += design.T @ design
+        gram = dsyrk(1.0, design.T, beta=1.0, c=gram, overwrite_c=True)
         moment += lesson.y[tile] @ design
-    if not np.isfinite(gram).all():
+    diagonal = np.arange(width + 1)
+    gram[diagonal, diagonal] *= 1 + 1e-13
+    gram[diagonal, diagonal] += output_ridge(lesson) * len(lesson.y)
+    _, output, failed = dposv(gram, moment, overwrite_a=True)
+    if failed or not np.isfinite(output).all():
         return student
-    # The ridge stops a unit that is nearly silent on these rows from being loud on others.
-    ridge = 1e-5 * lesson.tolerance**2 * len(lesson.y) + 1e-13 * np.trace(gram)
-    output = solve(gram + ridge * np.eye(width + 1), moment, assume_a="pos")
     return replace(student, a=output[:-1], c=float(output[-1]))

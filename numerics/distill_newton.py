@@ -11,6 +11,8 @@ from labelwise.numerics.distill import Lesson, Student, random_units
 # The weight of the penalty, in squared tolerances. A fit of p terms to k labels owes about p/k
 # of its squared error to noise, which the student should not spend large weights to copy.
 _PENALTY = 0.1
+# Output weights cost less, since a near-polynomial needs large ones.
+_OUTPUT_SHARE = 0.05
 _CANDIDATE_UNITS = 96
 
 
@@ -25,11 +27,14 @@ class Fit:
 class Batch:
     """A weighted sample of a lesson's rows, on which students are refined."""
 
-    def __init__(self, lesson: Lesson, size: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self, lesson: Lesson, size: int, rng: np.random.Generator, *, emphasis: Floats | None = None
+    ) -> None:
         # Far rows are few but hold much of the error, so they are drawn more and weigh less.
         reach = np.einsum("ij,ij->i", lesson.x, lesson.x).astype(float) ** 2 + 1e-12
         share = 0.5 + 0.25 * reach / reach.mean()
-        share += 0.25 * lesson.y**2 / max(float(np.mean(lesson.y**2)), 1e-12)
+        emphasis = lesson.y**2 if emphasis is None else emphasis
+        share += 0.25 * emphasis / max(float(emphasis.mean()), 1e-30)
         chance = np.minimum(1, share * size / len(share))
         rows = rng.random(len(chance)) < chance
         self.lesson = lesson
@@ -66,16 +71,20 @@ class Batch:
         return fit
 
     def grow(self, student: Student, width: int, rng: np.random.Generator) -> Student:
-        """Add units up to `width`: one by one, the random candidate that explains most."""
+        """Add the best of some random units, up to `width`."""
         pool = random_units(self.lesson, _CANDIDATE_UNITS, rng)
         pool *= rng.choice([0.5, 1, 2], size=(len(pool), 1))
+        return self.adopt(student, pool, width)
+
+    def adopt(self, student: Student, pool: Floats, width: int) -> Student:
+        """Add units up to `width`: one by one, the row of `pool` that explains most."""
         W = np.vstack([student.W, pool])
         gram, moment = self._output_equations(W)
         kept = list(range(len(student.a) + 1))
         while len(kept) <= width:
             through = np.linalg.solve(gram[np.ix_(kept, kept)], gram[kept])
             novelty = np.diag(gram) - np.sum(gram[kept] * through, axis=0)
-            gain = (moment - moment[kept] @ through) ** 2 / np.maximum(novelty, 1e-12)
+            gain = (moment - moment[kept] @ through) ** 2 / np.maximum(novelty, 1e-30)
             gain[kept] = -1
             kept.append(int(np.argmax(gain)))
         return _with_output(W, gram, moment, kept)
@@ -95,12 +104,15 @@ class Batch:
         hidden, _ = self.lesson.activate(W.astype(np.float32) @ self.x)
         design = np.vstack([np.ones(len(self.y)), hidden]) * self.root_weights
         gram = design @ design.T
-        gram += np.diag(0.1 * self.penalty + 1e-9 * np.diag(gram))
+        gram += np.diag(0.1 * self.penalty + 1e-11 * np.diag(gram))
         return gram, design @ (self.y * self.root_weights)
 
-    def _trained(self, student: Student) -> Floats:
-        parts = [student.W.ravel()] if self.lesson.strict else [student.W.ravel(), student.a]
-        return np.concatenate(parts)
+    def _penalised(self, student: Student) -> tuple[Floats, Floats]:
+        """The trained weights θ, and each one's share in ‖θ‖²."""
+        if self.lesson.strict:
+            return student.W.ravel(), np.ones(student.W.size)
+        shares = np.repeat([1, _OUTPUT_SHARE], [student.W.size, len(student.a)])
+        return np.concatenate([student.W.ravel(), student.a]), shares
 
     def _moved(self, student: Student, step: Floats) -> Student:
         size = student.W.size
@@ -115,8 +127,9 @@ class Batch:
         return hidden, slope, (output - self.y) * self.root_weights
 
     def _score(self, student: Student) -> Fit:
-        errors, theta = self._forward(student)[2], self._trained(student)
-        loss = float(errors @ errors + self.penalty * np.log1p(theta @ theta))
+        errors = self._forward(student)[2]
+        theta, shares = self._penalised(student)
+        loss = float(errors @ errors + self.penalty * np.log1p(shares @ theta**2))
         return Fit(student, loss if np.isfinite(loss) else np.inf)
 
     def _normal_equations(self, student: Student) -> tuple[Floats, Floats]:
@@ -130,8 +143,8 @@ class Batch:
             jacobian[-1] = self.root_weights
         curvature = (jacobian @ jacobian.T).astype(float)
         gradient = (jacobian @ errors).astype(float)
-        theta = self._trained(student)
-        decay, decayed = self.penalty / (1 + theta @ theta), np.arange(len(theta))
+        theta, shares = self._penalised(student)
+        decay, decayed = self.penalty * shares / (1 + shares @ theta**2), np.arange(len(theta))
         curvature[decayed, decayed] += decay
         gradient[decayed] += decay * theta
         return curvature, gradient

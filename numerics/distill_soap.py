@@ -9,10 +9,11 @@ import numpy as np
 from labelwise.numerics.arrays import Floats
 from labelwise.numerics.distill import Lesson, Student, solve_output
 
-BATCH_ROWS = 256
+_BATCH_ROWS = 256
 _RATE = 0.04
+_DECAY = 0.3
 _WARM_UP_STEPS = 50
-_LONGEST_ROTATED_SIDE = 512
+_LONGEST_ROTATED_SIDE = 256
 
 
 class _Axes:
@@ -73,10 +74,13 @@ def descend(lesson: Lesson, student: Student, steps: int, rng: np.random.Generat
     W = student.W.T.astype(np.float32, order="C")
     output = np.r_[student.a, student.c].astype(np.float32)
     first, second = _RotatedAdam(columns, width), _RotatedAdam(1, width + 1)
-    design = np.ones((BATCH_ROWS, width + 1), np.float32)
-    refresh_every = max(100, columns, width)
+    design = np.ones((_BATCH_ROWS, width + 1), np.float32)
+    refresh_every = 100 if max(columns, width) <= 128 else 250
+    peak_rate = _RATE * min(1, (32 / columns) ** 0.5)
+    # Decay matters only once there are enough weights to learn the rows by heart.
+    decay = _DECAY * min(1, columns * min(width, 64) / len(lesson.y)) ** 2
     for step in range(steps):
-        rows = rng.integers(len(lesson.y), size=BATCH_ROWS)
+        rows = rng.integers(len(lesson.y), size=_BATCH_ROWS)
         x = lesson.x.take(rows, axis=0)
         hidden, slope = lesson.activate(x @ W)
         errors = hidden @ output[:-1] + output[-1] - lesson.y[rows]
@@ -90,8 +94,8 @@ def descend(lesson: Lesson, student: Student, steps: int, rng: np.random.Generat
         if step % refresh_every == 0 or step in (10, 30):
             first.refresh()
             second.refresh()
-        rate = _RATE * min(1, (step + 1) / _WARM_UP_STEPS, 1.5 * (1 - step / steps))
-        W -= rate * first.step(gradient)
+        rate = peak_rate * min(1, (step + 1) / _WARM_UP_STEPS, 1.5 * (1 - step / steps))
+        W -= rate * (first.step(gradient) + decay * W)
         if not lesson.strict:
             output -= 0.3 * rate * second.step(np.append(errors @ hidden, errors.sum())[None])[0]
     a = student.a if lesson.strict else output[:-1].astype(float)

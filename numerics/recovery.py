@@ -1,29 +1,26 @@
 """W recovery: fit one two-layer network to a model's predictions on unlabeled rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import get_args
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from labelwise.numerics.arrays import Floats, Ints, RowFunction, stream
-from labelwise.numerics.distill import Lesson, Student
 from labelwise.numerics.errors import InputError, LabelwiseError, suggest
-from labelwise.numerics.network import Activation, Network, soft_clip
-from labelwise.numerics.recovery_rows import nearby_rows
+from labelwise.numerics.network import Activation, Network
+from labelwise.numerics.recovery_frame import Frame, Request, rms, spread
+from labelwise.numerics.recovery_rows import nearby_rows, stray_rows
 from labelwise.numerics.recovery_search import probe, search
 
-_FEWEST_ROWS = 8192
+_FEWEST_ROWS = 12288
 _MOST_ROWS = 24576
 _MOST_CELLS = 10_000_000
 _MOST_HELD_ROWS = 2048
-_MOST_ROTATED_INPUTS = 1024
 _TILE_ROWS = 1024
+_STRAY_SHARE = 0.03
 _CLIP = 5.0
 _FAR = 6.0  # standard deviations, past which an input counts as heavy-tailed
-# Tolerances as shares of the teacher's spread. A teacher below the finest is exact.
-_FINEST_TOLERANCE = 1e-6
-_DEFAULT_TOLERANCE = 3e-3
 
 
 @dataclass(frozen=True)
@@ -65,93 +62,23 @@ def recover_network(
     # A trial step may overflow; its loss is then infinite and the step is dropped.
     with threadpool_limits(1, "blas"), np.errstate(over="ignore", invalid="ignore"):
         answers, held_answers = _ask(teacher, rows), _ask(teacher, held)
-        form = _Form(activation, degree, strict, tolerance)
-        frame = _choose_frame(rows, answers, form, rng)
+        if not strict and _heavy_tailed(rows):
+            rows, answers = _with_strays(teacher, rows, answers, rng)
+        request = Request(activation, degree, strict, tolerance)
+        frame = _choose_frame(rows, answers, request, rng)
         network = frame.network(search(frame.lesson, frame.check, width, rng))
-        residual = _rms(network.predict(held) - held_answers)
-    return Recovery(network, residual, residual / _spread(np.r_[answers, held_answers]))
+        residual = rms(network.predict(held) - held_answers)
+    return Recovery(network, residual, residual / spread(np.r_[answers, held_answers]))
 
 
-@dataclass(frozen=True)
-class _Form:
-    activation: Activation
-    degree: int
-    strict: bool
-    tolerance: float | None
-
-
-class _Frame:
-    """The scaled coordinates in which students train, and the way back to a Network."""
-
-    def __init__(self, rows: Floats, answers: Floats, form: _Form, clip: float) -> None:
-        self.form, self.clip = form, clip
-        self.offset = 0.0 if form.strict else float(answers.mean())
-        self.scale = (_rms(answers) or 1.0) if form.strict else _spread(answers)
-        x = self._rotate(rows)
-        y = ((answers - self.offset) / self.scale).astype(np.float32)
-        spread = _spread(answers)
-        tolerance = form.tolerance or 0.0
-        if tolerance < _FINEST_TOLERANCE * spread:
-            tolerance = _DEFAULT_TOLERANCE * spread
-        # The paper's a = ±1 is worth trying only for targets of about that size.
-        scales = (2.0, 1 / self.scale) if 0.03 < self.scale < 30 else (2.0,)
-        split = len(y) // 8
-        self.lesson = Lesson(
-            x[split:],
-            y[split:],
-            form.activation,
-            form.degree,
-            form.strict,
-            min(tolerance, spread) / self.scale,
-            scales,
-        )
-        self.check = replace(self.lesson, x=x[:split], y=y[:split])
-
-    def _rotate(self, rows: Floats) -> Floats:
-        """Clipped rows on their principal axes, less the axes along which no row varies.
-
-        Training cannot pin down a weight along such an axis, yet an unseen category uses it.
-        """
-        tiles = [slice(start, start + _TILE_ROWS) for start in range(0, len(rows), _TILE_ROWS)]
-        columns = rows.shape[1]
-        self.centre = np.zeros(columns)
-        if not self.form.strict:
-            self.centre = sum(
-                soft_clip(rows[t].astype(float), self.clip).sum(0) for t in tiles
-            ) / len(rows)
-
-        def centred(tile: slice) -> Floats:
-            return soft_clip(rows[tile].astype(float), self.clip) - self.centre
-
-        self.axes = None
-        if columns <= _MOST_ROTATED_INPUTS:
-            gram = np.zeros((columns, columns))
-            for block in map(centred, tiles):
-                gram += block.T @ block
-            variances, axes = np.linalg.eigh(gram)
-            self.axes = axes[:, variances >= 1e-10 * variances[-1]]
-            columns = self.axes.shape[1]
-        x = np.ones((len(rows), columns + (not self.form.strict)), np.float32)
-        for tile in tiles:
-            x[tile, :columns] = centred(tile) if self.axes is None else centred(tile) @ self.axes
-        return x
-
-    def network(self, student: Student) -> Network:
-        width = len(student.a)
-        W = student.W.T if self.form.strict else student.W.T[:-1]
-        W = np.ascontiguousarray(W if self.axes is None else self.axes @ W)
-        b = np.zeros(width) if self.form.strict else student.W[:, -1] - self.centre @ W
-        a = student.a * self.scale * np.sqrt(width)
-        c = student.c * self.scale + self.offset
-        return Network(W, b, a, c, self.form.activation, self.form.degree, self.clip)
-
-
-def _choose_frame(rows: Floats, answers: Floats, form: _Form, rng: np.random.Generator) -> _Frame:
+def _choose_frame(
+    rows: Floats, answers: Floats, request: Request, rng: np.random.Generator
+) -> Frame:
     """Clip heavy-tailed inputs, unless the teacher is easier to follow without."""
-    plain = _Frame(rows, answers, form, 0.0)
-    if form.strict or max(rows.max(), -rows.min()) < _FAR:
+    plain = Frame(rows, answers, request, clip=0.0)
+    if request.strict or not _heavy_tailed(rows):
         return plain
-    clipped = _Frame(rows, answers, form, _CLIP)
+    clipped = Frame(rows, answers, request, clip=_CLIP)
     return min(clipped, plain, key=lambda frame: probe(frame.lesson, frame.check, rng))
 
 
@@ -169,6 +96,22 @@ def _training_rows(inputs: Floats, positions: Ints, rng: np.random.Generator) ->
     return rows
 
 
+def _heavy_tailed(rows: Floats) -> bool:
+    return bool(max(rows.max(), -rows.min()) > _FAR)
+
+
+def _with_strays(
+    teacher: RowFunction, rows: Floats, answers: Floats, rng: np.random.Generator
+) -> tuple[Floats, Floats]:
+    """Append stray rows, except where the teacher is wild, as a polynomial is off the pool."""
+    strays = stray_rows(rows, int(_STRAY_SHARE * len(rows)), rng)
+    if not len(strays):
+        return rows, answers
+    guesses = teacher(strays.astype(float))
+    tame = (guesses >= answers.min()) & (guesses <= answers.max())
+    return np.vstack([rows, strays[tame]]), np.r_[answers, guesses[tame]]
+
+
 def _ask(teacher: RowFunction, rows: Floats) -> Floats:
     tiles = (rows[start : start + _TILE_ROWS] for start in range(0, len(rows), _TILE_ROWS))
     answers = np.concatenate([teacher(tile.astype(float)) for tile in tiles], dtype=float)
@@ -178,17 +121,6 @@ def _ask(teacher: RowFunction, rows: Floats) -> Floats:
             "follow it. Check the labels for extreme values, or choose a simpler family."
         )
     return answers
-
-
-def _rms(values: Floats) -> float:
-    peak = float(np.abs(values).max())  # dividing by it keeps the squares in range
-    return peak and peak * float(np.sqrt(np.mean((values / peak) ** 2)))
-
-
-def _spread(values: Floats) -> float:
-    """The standard deviation; for values that differ by rounding alone, their size, or 1."""
-    size, spread = _rms(values), _rms(values - values.mean())
-    return spread if spread > 1e-14 * size else size or 1.0
 
 
 def _check_options(

@@ -1,4 +1,4 @@
-"""Made-up rows near a small pool, so that the network cannot learn the pool by heart."""
+"""Made-up rows, which show the network what the teacher does between and beside pool rows."""
 
 import numpy as np
 
@@ -23,10 +23,28 @@ def nearby_rows(rows: Floats, count: int, rng: np.random.Generator) -> Floats:
         if len(np.unique(values[:, 0])) <= min(_MOST_LEVELS, max(2, size // 4)):
             blended[:, group] = values[np.where(rng.random(count) < blend / 2, second, first)]
             continue
+        if size < 2 * columns:  # so few rows do not span the directions that other rows take
+            second = rng.integers(size, size=count)
         centred = values - mean[group]
         mixed = mean[group] + np.sqrt(1 - blend**2) * centred[first] + blend * centred[second]
         blended[:, group] = np.clip(mixed, values.min(), values.max())
     return blended
+
+
+def stray_rows(rows: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """Copies of `count` rows with one or two numbers moved anywhere in their column's range.
+
+    They stand for the typing errors and freaks that a heavy-tailed table holds outside the sample.
+    """
+    low, high = rows.min(axis=0), rows.max(axis=0)
+    numeric = np.flatnonzero(((rows > low) & (rows < high)).any(axis=0))
+    if not len(numeric):
+        return rows[:0]
+    strays = rows[rng.integers(len(rows), size=count)]
+    for moved in (count, count // 2):
+        columns = rng.choice(numeric, moved)
+        strays[np.arange(moved), columns] = rng.uniform(low[columns], high[columns])
+    return strays
 
 
 def _column_groups(rows: Floats) -> list[slice]:

@@ -7,20 +7,31 @@ import numpy as np
 
 from labelwise.numerics.arrays import Floats
 from labelwise.numerics.distill import Lesson, Student, random_units, widen
+from labelwise.numerics.distill_fine import clone, polish, recruit
 from labelwise.numerics.distill_newton import Batch, Fit
 from labelwise.numerics.distill_soap import descend
 
 # Gaps, in tolerances. An independent gap g adds about g²/2 to the teacher's relative error.
-_NARROW_GOAL = 0.3
-_WIDE_GOAL = 0.2
+# The goal eases as the next step grows costlier.
+_NARROW_GOAL = 0.22
+_FINAL_GOAL = 0.28
+_STAGE_GOALS = (0.15, _FINAL_GOAL, _FINAL_GOAL)
+_CLONING_GOAL = 0.4
+_CLONING_REACH = 1.0  # cloning about halves a gap
 _NEGLIGIBLE_GAP = 0.05
 # Growth has levelled off once it gains less than this, in squared tolerances.
-_NEGLIGIBLE_GAIN = 0.005
+_NEGLIGIBLE_GAIN = 0.002
+# A teacher that a small student follows this closely, in standard deviations, is smooth.
+_SMOOTH_GAP = 0.02
 
-_NARROW_WIDTHS = (1, 2, 3, 4, 6, 8, 11, 15, 20, 26)
+_NARROW_WIDTHS = (1, 2, 3, 4, 6, 8, 11, 15, 20, 26, 36, 50)
 _STRICT_WIDTHS = (2, 4, 8, 16)
-_WIDE_STAGES = ((32, 2000), (64, 4000), (64, 10000))  # width, steps
+_STAGE_WIDTHS = (32, 64, 80)
+_STAGE_STEPS = (1500, 5000, 8000)
+_CLONED_WIDTHS = (512, 1536)
+_WIDEST = 2048
 _MOST_NEWTON_PARAMETERS = 250
+_MOST_POLISHED_PARAMETERS = 750
 _BATCH_ROWS = 2500
 
 
@@ -28,14 +39,15 @@ def search(lesson: Lesson, check: Lesson, width: int | None, rng: np.random.Gene
     """Train on `lesson` until the gap on `check` is small enough, or the effort is spent."""
     batch = Batch(lesson, _BATCH_ROWS, rng)
     if width is not None:
-        if lesson.parameters(width) <= _MOST_NEWTON_PARAMETERS:
-            return _fit_narrow(batch, width, rng).student
-        stages = [(width, steps) for _, steps in _WIDE_STAGES]
-        return _fit_wide(lesson, check, stages, [], rng)
+        return _fixed_width(batch, check, width, rng)
+    # Narrow comes first, since a wide student copies a fit's noise along with its signal.
     narrow = _grow_narrow(batch, check, rng)
-    if narrow and check.gap(narrow[-1]) <= _NARROW_GOAL * lesson.tolerance:
-        return narrow[-1]
-    return _fit_wide(lesson, check, list(_WIDE_STAGES), narrow, rng)
+    if narrow is None:
+        return _grow_wide(lesson, check, rng)
+    narrow = _loosened(batch, check, narrow)
+    if _within(check, narrow, _NARROW_GOAL):
+        return narrow
+    return min(narrow, _grow_wide(lesson, check, rng), key=check.gap)
 
 
 def probe(lesson: Lesson, check: Lesson, rng: np.random.Generator) -> float:
@@ -44,33 +56,106 @@ def probe(lesson: Lesson, check: Lesson, rng: np.random.Generator) -> float:
     return check.gap(descend(lesson, start, _affordable(lesson, 24, 800), rng))
 
 
-def _grow_narrow(batch: Batch, check: Lesson, rng: np.random.Generator) -> list[Student]:
-    """Ever wider students, up to the first that is close and that more units hardly improve."""
+def _within(check: Lesson, student: Student, tolerances: float) -> bool:
+    return check.gap(student) <= tolerances * check.tolerance
+
+
+def _fixed_width(batch: Batch, check: Lesson, width: int, rng: np.random.Generator) -> Student:
     lesson = batch.lesson
-    fits: list[Fit] = []
+    if lesson.parameters(width) <= _MOST_NEWTON_PARAMETERS:
+        student = _fit_narrow(batch, width, rng).student
+    else:
+        student = _descend_in_stages(lesson, check, [width] * len(_STAGE_STEPS), rng)
+    if _within(check, student, _FINAL_GOAL) or not _worth_polishing(check, student):
+        return student
+    return min(student, _polished(lesson, student, rng), key=check.gap)
+
+
+def _grow_wide(lesson: Lesson, check: Lesson, rng: np.random.Generator) -> Student:
+    # With many inputs, a wider network would learn the rows by heart.
+    widest = max(16, len(lesson.y) // (3 * lesson.x.shape[1]))
+    student = _descend_in_stages(lesson, check, [min(m, widest) for m in _STAGE_WIDTHS], rng)
+    for near in (_FINAL_GOAL, _CLONING_REACH):
+        if not _within(check, student, near) and _worth_polishing(check, student):
+            polished = _polished(lesson, recruit(lesson, student, rng), rng)
+            student = min(student, polished, key=check.gap)
+    best = student
+    far = _worth_polishing(check, student) and not _within(check, student, _CLONING_REACH)
+    for width in (_WIDEST,) if far else _CLONED_WIDTHS:
+        if lesson.strict or _within(check, best, _CLONING_GOAL):
+            break
+        cloned = clone(lesson, student, width, rng)
+        if check.gap(cloned) > 0.95 * check.gap(best):  # not worth its width
+            break
+        best = cloned
+    return best
+
+
+def _descend_in_stages(
+    lesson: Lesson, check: Lesson, widths: list[int], rng: np.random.Generator
+) -> Student:
+    """Ever longer trainings, each going on from the last, while they pay."""
+    best = _start_wide(lesson, widths[0], rng)
+    for width, steps, goal in zip(widths, _STAGE_STEPS, _STAGE_GOALS, strict=True):
+        if lesson.strict and width > len(best.a):
+            start = _start_wide(lesson, width, rng)
+        else:
+            start = widen(lesson, best, width, rng)
+        student = descend(lesson, start, _affordable(lesson, width, steps), rng)
+        stalled = check.gap(student) >= 0.98 * check.gap(best)
+        best = min(best, student, key=check.gap)
+        if stalled or _within(check, best, goal) or _worth_polishing(check, best):
+            break
+    return best
+
+
+def _worth_polishing(check: Lesson, student: Student) -> bool:
+    return (
+        not check.strict
+        and check.activation != "relu"  # its kinks defeat second-order steps
+        and check.parameters(len(student.a)) <= _MOST_POLISHED_PARAMETERS
+        and check.gap(student) < _SMOOTH_GAP
+    )
+
+
+def _loosened(batch: Batch, check: Lesson, student: Student) -> Student:
+    """Weaken the penalty in steps, in case it is all that keeps the student from the goal."""
+    for _ in range(3):
+        if _NARROW_GOAL < check.gap(student) / check.tolerance < 3 * _NARROW_GOAL:
+            batch.penalty /= 3
+            student = batch.refine(student, 15).student
+    return student
+
+
+def _polished(lesson: Lesson, student: Student, rng: np.random.Generator) -> Student:
+    """A step costs the cube of the number of parameters, so a larger student gets fewer."""
+    steps = int(np.clip(50 * (500 / lesson.parameters(len(student.a))) ** 3, 15, 60))
+    return polish(lesson, student, steps, rng)
+
+
+def _grow_narrow(batch: Batch, check: Lesson, rng: np.random.Generator) -> Student | None:
+    """The first student that is close and that more units hardly improve, or else the best."""
+    lesson = batch.lesson
+    best: Fit | None = None
     for width in _STRICT_WIDTHS if lesson.strict else _NARROW_WIDTHS:
         if lesson.parameters(width) > _MOST_NEWTON_PARAMETERS:
             break
         if lesson.strict:
             fit = _fit_strict(batch, width, 6, rng)
         else:
-            fit = batch.refine(
-                batch.grow(fits[-1].student if fits else _empty(lesson), width, rng), 40
-            )
-        if (
-            fits
-            and fits[-1].loss - fit.loss < _NEGLIGIBLE_GAIN * lesson.tolerance**2
-            and check.gap(fits[-1].student) <= _NARROW_GOAL * lesson.tolerance
-        ):
+            fit = batch.refine(batch.grow(best.student if best else _empty(lesson), width, rng), 40)
+        gain = best.loss - fit.loss if best else np.inf
+        if best is None or gain > _NEGLIGIBLE_GAIN * lesson.tolerance**2:
+            best = fit
+        elif check.gap(best.student) <= 2 * _NARROW_GOAL * lesson.tolerance:
             break
-        fits.append(fit)
-        if check.gap(fit.student) <= _NEGLIGIBLE_GAP * lesson.tolerance:
+        if check.gap(best.student) <= _NEGLIGIBLE_GAP * lesson.tolerance:
             break
-    return [fit.student for fit in fits]
+    return best.student if best else None
 
 
 def _fit_narrow(batch: Batch, width: int, rng: np.random.Generator) -> Fit:
-    """Leave local minima by adding spare units, training, and dropping the least useful."""
+    """Leave local minima by fresh starts, and by adding spare units and dropping the weakest."""
     lesson = batch.lesson
     if lesson.strict:
         return _fit_strict(batch, width, 24 if lesson.parameters(width) <= 100 else 8, rng)
@@ -78,8 +163,8 @@ def _fit_narrow(batch: Batch, width: int, rng: np.random.Generator) -> Fit:
     for attempt in range(8 if lesson.parameters(width) <= 100 else 3):
         if lesson.gap(best.student) <= _NEGLIGIBLE_GAP * lesson.tolerance:
             break
-        start = best.student if attempt % 2 == 0 else _empty(lesson)
-        spare = batch.refine(batch.grow(start, width + 2 - attempt % 2 * 2, rng), 20)
+        start, extra = (_empty(lesson), 0) if attempt % 2 else (best.student, 2)
+        spare = batch.refine(batch.grow(start, width + extra, rng), 20)
         fit = batch.refine(batch.prune(spare.student, width), 30)
         best = min(best, fit, key=lambda fit: fit.loss)
     return batch.refine(best.student, 60)
@@ -103,29 +188,6 @@ def _fixed_outputs(lesson: Lesson, width: int) -> Iterator[Floats]:
         signs = np.where(np.arange(width) < positive, 1.0, -1.0)
         for scale in lesson.output_scales:
             yield scale * signs / np.sqrt(width)
-
-
-def _fit_wide(
-    lesson: Lesson,
-    check: Lesson,
-    stages: list[tuple[int, int]],
-    rivals: list[Student],
-    rng: np.random.Generator,
-) -> Student:
-    """Train in ever longer stages, each going on from the last, and keep the closest student."""
-    trained: list[Student] = []
-    gaps: list[float] = []
-    for width, steps in stages:
-        if trained and (not lesson.strict or len(trained[-1].a) == width):
-            start = widen(lesson, trained[-1], width, rng)
-        else:
-            start = _start_wide(lesson, width, rng)
-        trained.append(descend(lesson, start, _affordable(lesson, width, steps), rng))
-        gaps.append(check.gap(trained[-1]))
-        stalled = len(gaps) > 1 and gaps[-1] > 0.98 * gaps[-2]
-        if stalled or gaps[-1] <= _WIDE_GOAL * lesson.tolerance:
-            break
-    return min(rivals + trained, key=check.gap)
 
 
 def _start_wide(lesson: Lesson, width: int, rng: np.random.Generator) -> Student:
