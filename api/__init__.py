@@ -7,13 +7,16 @@ if TYPE_CHECKING:
     from labelwise._functions import Selection, learn, load, select
     from labelwise._model import Model
     from labelwise.numerics.errors import InputError, LabelwiseError
+    from labelwise.sklearn import LabelwiseRegressor as LabelwiseRegressor
 
+# LabelwiseRegressor is left out, since `import *` must work without scikit-learn.
 __all__ = ["InputError", "LabelwiseError", "Model", "Selection", "learn", "load", "select"]
 
 # Imported on first use, so that `labelwise --help` and each Dask worker start quickly.
 _HOMES = {
     "InputError": "numerics.errors",
     "LabelwiseError": "numerics.errors",
+    "LabelwiseRegressor": "sklearn",
     "Model": "_model",
     "Selection": "_functions",
     "learn": "_functions",
@@ -29,4 +32,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted(_HOMES)
+    return __all__

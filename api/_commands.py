@@ -1,6 +1,7 @@
 """What `label` and `predict` do. Neither starts Prefect."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -39,9 +40,11 @@ def take_sheet(folder: Path, file: Path, options: dict[str, Any], *, correct: bo
     intake.raise_problems()
 
 
-def write_predictions(folder: Path, file: str | None, out: Path, options: dict[str, Any]) -> None:
+def write_predictions(
+    folder: Path, file: str | None, out: Path, options: dict[str, Any], *, network: bool
+) -> None:
     study, monitor = Study(folder), ConsoleMonitor()
-    model, settings = open_model(study), study.manifest().settings
+    model, settings = replace(open_model(study), by_network=network), study.manifest().settings
     if out.resolve() in (study.sheet_path.resolve(), Path(file or settings.pool or "").resolve()):
         raise InputError(f"--out {out} would overwrite an input. Give another name.")
     if status_of(study).model_is_stale:

@@ -112,7 +112,7 @@ def _parameter(name: str, option: _Option) -> inspect.Parameter:
         show_default=False,
         rich_help_panel=next((title for title in _PANELS if name in _PANELS[title]), None),
     )
-    annotation = Annotated[option.kind | None, declared]
+    annotation = Annotated[option.kind | None, declared]  # type: ignore[name-defined]
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
     )

@@ -58,7 +58,7 @@ def demo(
 @with_options(_options.ALL)
 def plan(as_json: AsJson = False, **options: Any) -> None:
     """Say what a run would read, need and cost. It buys nothing."""
-    from labelwise._plan import describe_plan, make_plan
+    from labelwise.tasks.plan import describe_plan, make_plan
 
     planned = make_plan(gathered(options))
     print(planned.model_dump_json(indent=1) if as_json else describe_plan(planned))
@@ -110,12 +110,15 @@ def predict(
     file: Annotated[
         str | None, typer.Argument(metavar="[FILE]", help="The rows; by default, the study's pool.")
     ] = None,
+    network: Annotated[
+        bool, typer.Option("--network", help="Predict with the recovered network, as exported.")
+    ] = False,
     **options: Any,
 ) -> None:
     """Add NAME_pred, NAME_low, NAME_high (a 90% interval) and extrapolated to a table."""
     from labelwise._commands import write_predictions
 
-    write_predictions(study, file, out, gathered(options))
+    write_predictions(study, file, out, gathered(options), network=network)
 
 
 @app.command()

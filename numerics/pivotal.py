@@ -17,6 +17,8 @@ def inclusion_probabilities(scores: Floats, count: int) -> Floats:
     """min(1, c·scores), with c such that they add up to `count`. Scores must be positive."""
     if count >= len(scores):
         return np.ones(len(scores))
+    if count == 0:
+        return np.zeros(len(scores))
     descending = np.sort(scores)[::-1]
     tails = np.cumsum(descending[::-1])[::-1][:count]
     scales = (count - np.arange(count)) / tails

@@ -1,6 +1,6 @@
 """A pool drawn from named distributions, in parallel, with a random stream per block."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from labelwise.numerics.encoding import ColumnStatistics, fit_encoding
 from labelwise.numerics.errors import InputError
 from labelwise.numerics.polynomial import Monomials
 from labelwise.storage.array_source import named_table
-from labelwise.storage.blocks import BlockArray, Span, create_array, open_array
+from labelwise.storage.blocks import BlockArray, Span, block_rows_for, create_array, open_array
 from labelwise.storage.pool import values_name
 from labelwise.storage.pool_record import PoolRecord, SourceFile
 from labelwise.storage.settings import read_toml
@@ -55,13 +55,24 @@ class GeneratedSource:
         size = self._job.settings.size or 0
         return [described, SourceFile(name="", size=size, modified=0, digest=str(size))]
 
-    def store(self, generation: int, earlier: PoolRecord | None) -> PoolRecord:
-        record = self.describe()
+    def _laws_and_size(self, record: PoolRecord) -> list[tuple[int, Distribution]]:
+        """Each stored column's law with its place in the file. Sets `record.rows`."""
         names = [column["name"] for column in record.table_schema["columns"]]
         laws = [(list(self._inputs).index(name), self._inputs[name]) for name in names]
         record.rows = self._job.settings.size or (self._first.rows if self._first else 0)
         if not record.rows:
             record.rows = self._suggested_size(laws, record)
+        return laws
+
+    def parts(self, record: PoolRecord) -> Iterator[Floats]:
+        laws = self._laws_and_size(record)
+        step = block_rows_for(len(laws))
+        for start in range(0, record.rows, step):
+            yield _draw(laws, record.seed, start // step, min(step, record.rows - start))
+
+    def store(self, generation: int, earlier: PoolRecord | None) -> PoolRecord:
+        record = self.describe()
+        laws = self._laws_and_size(record)
         array = BlockArray(
             self._job.study.array_url(values_name(generation)), record.rows, len(laws)
         )

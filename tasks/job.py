@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import ValidationError
 
 from labelwise.numerics.arrays import Floats, Ints, RowFunction
+from labelwise.numerics.errors import InputError
 from labelwise.storage.blocks import BlockArray, Span
 from labelwise.storage.records import Arrays, read_checkpoint, write_arrays
 from labelwise.storage.settings import Settings, is_remote
@@ -101,7 +103,11 @@ class Job:
 
 
 def read_options(settings: Settings) -> ReadOptions:
-    return ReadOptions(**settings.model_dump(include=set(ReadOptions.model_fields)))
+    try:
+        return ReadOptions(**settings.model_dump(include=set(ReadOptions.model_fields)))
+    except ValidationError as error:
+        causes = (str(problem["msg"]).removeprefix("Value error, ") for problem in error.errors())
+        raise InputError(" ".join(causes)) from None
 
 
 def split_by_span(spans: Sequence[Span], rows: Ints) -> list[tuple[Span, Ints]]:

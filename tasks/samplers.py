@@ -8,11 +8,11 @@ import numpy as np
 
 from labelwise.numerics import bss, sequential
 from labelwise.numerics.arrays import Floats, stream
+from labelwise.numerics.balancing import balanced_sample
 from labelwise.numerics.certificate import Coefficients
 from labelwise.numerics.errors import InputError
 from labelwise.numerics.learner import Predictor, choose_batch
 from labelwise.numerics.network import soft_clip
-from labelwise.numerics.pivotal import inclusion_probabilities, pivotal_sample
 from labelwise.numerics.sequential import Purse, Run
 from labelwise.storage.pool import Pool
 from labelwise.tasks.candidates import Drawn, Marginals, proposals, thin
@@ -100,21 +100,26 @@ class Sampling:
             picks = replace(picks, weights=equal)
         return self._filled(picks)
 
-    def pivotal(self, scores: RowScores | None, *, dimension: int = 1) -> Picks:
+    def pivotal(self, scores: RowScores | None, scoring: Scoring | None = None) -> Picks:
+        """Spread over the inputs, and balanced in the basis of `scoring` if there is one."""
         # Enough weight on leverage that a row with a direction to itself is certain to be picked.
-        share = float(np.clip(dimension / self.count, 0.5, 0.95)) if scores else 0.0
+        dimension = scoring.whitener.rank if scoring else 1
+        share = float(np.clip(dimension / self.count, 0.5, 0.99)) if scores else 0.0
         marginals = Marginals(share, scores.mean if scores else 1.0)
         candidates = self._candidates(scores, marginals)
         if not len(candidates.rows):
             return Picks({})
-        costs = self.pool.costs(candidates.raw)
-        wanted = marginals(candidates.scores) / candidates.chances / np.sqrt(costs)
-        chances = inclusion_probabilities(wanted, self.count)
-        rng = self.rng
-        points = soft_clip(self.pool.encoding(candidates.raw), 5)
-        picked = rng.permutation(pivotal_sample(points, chances, rng))
-        weights = 1 / (candidates.chances * chances)[picked]
-        return self._within_allowance(candidates[picked], weights)
+        costs, rng = self.pool.costs(candidates.raw), self.rng
+        sample = balanced_sample(
+            soft_clip(self.pool.encoding(candidates.raw), 5),
+            marginals(candidates.scores) / candidates.chances / np.sqrt(costs),
+            self.count,
+            vectors=(lambda places: scoring.vectors(candidates.raw[places])) if scoring else None,
+            rng=rng,
+        )
+        order = rng.permutation(len(sample.positions))
+        picked = candidates[sample.positions[order]]
+        return self._within_allowance(picked, 1 / (picked.chances * sample.probabilities[order]))
 
     def by_model(
         self, predictors: Sequence[Predictor], scores: RowScores, labelled: Floats

@@ -81,7 +81,7 @@ def _pick_label_free(sampling: Sampling, scoring: Scoring) -> tuple[str, Picks]:
     sampler = sampling.job.settings.sampler
     scores = None if sampler == "uniform" else scoring.leverage
     if sampler in ("auto", "pivotal") or sampling.start:
-        return "pivotal", sampling.pivotal(scores, dimension=scoring.whitener.rank)
+        return "pivotal", sampling.pivotal(scores, scoring if scores else None)
     if sampler == "bss":
         return sampler, sampling.barrier(scoring)
     return sampler, sampling.independent(scores, scoring)

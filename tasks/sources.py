@@ -35,7 +35,7 @@ from labelwise.tasks.job import Job, read_options
 
 ROW_ID = "row_id"
 # Above this size, only the columns that the Zarr pool lacks are kept as written.
-_ALL_TEXT_BYTES = 200 * 2**20
+ALL_TEXT_BYTES = 200 * 2**20
 
 
 class Source(Protocol):
@@ -44,6 +44,9 @@ class Source(Protocol):
 
     def files(self, *, digests: bool) -> list[SourceFile]:
         """What shows whether the source has changed; empty if nothing does."""
+
+    def parts(self, record: PoolRecord) -> Iterator[Floats]:
+        """The raw rows in order, with nothing stored. At their end `record` has every level."""
 
     def store(self, generation: int, earlier: PoolRecord | None) -> PoolRecord:
         """Store the rows; as `earlier` read them, if it is given."""
@@ -130,10 +133,19 @@ class TableSource:
     def files(self, *, digests: bool) -> list[SourceFile]:
         return [describe_file(path, self._root, digest=digests) for path in self.table.files]
 
+    def parts(self, record: PoolRecord) -> Iterator[Floats]:
+        return (raw for _, raw in self._converted(record))
+
+    def _converted(self, record: PoolRecord) -> Iterator[tuple[Batch, Floats]]:
+        schema = Schema.model_validate(record.table_schema)
+        for batch in self.table.batches():
+            yield batch, to_raw(schema, batch, grow=True)
+        record.table_schema = schema.model_dump(mode="json")
+        record.notices = list(dict.fromkeys([*self.table.notices, *record.notices]))
+
     def store(self, generation: int, earlier: PoolRecord | None) -> PoolRecord:
         record = earlier.model_copy(deep=True) if earlier else self.describe()
-        schema = Schema.model_validate(record.table_schema)
-        stored = {column.name for column in schema.columns}
+        stored = [column["name"] for column in record.table_schema["columns"]]
         size = sum(file.size for file in self.files(digests=False))
         record.text_columns = [
             name
@@ -141,7 +153,7 @@ class TableSource:
             if name == record.id_column
             or (
                 (self.table.files and self.table.has(name))
-                and (size <= _ALL_TEXT_BYTES or name not in stored)
+                and (size <= ALL_TEXT_BYTES or name not in stored)
             )
         ]
         record.decimal, record.id_checksum, record.rows_with_target = self.table.decimal, 0, 0
@@ -155,25 +167,23 @@ class TableSource:
 
             def parts() -> Iterator[Floats]:
                 start = 0
-                for batch in self.table.batches():
+                for batch, raw in self._converted(record):
                     if writer:
                         text = [batch.text(name) for name in record.text_columns]
                         writer.write_batch(pa.record_batch(text, schema=writer.schema))
                     _check_ids(batch, start, record, earlier)
                     record.rows_with_target += int(self._has_target(batch).sum())
-                    yield to_raw(schema, batch, grow=True)
+                    yield raw
                     start += len(batch)
                     advance(len(batch))
 
             url = self._job.study.array_url(values_name(generation))
-            record.rows = write_values(url, len(schema.columns), parts())
+            record.rows = write_values(url, len(stored), parts())
         if record.id_column and (twice := cells.repeated_id(record.id_column)) is not None:
             raise InputError(
                 f"The id {twice!r} stands on more than one row of column {record.id_column!r}. "
                 "Make the ids unique, or name another column with --id."
             )
-        record.table_schema = schema.model_dump(mode="json")
-        record.notices = list(dict.fromkeys([*self.table.notices, *record.notices]))
         return record
 
     def _has_target(self, batch: Batch) -> Any:
@@ -259,12 +269,16 @@ class ArraySource:
         )
         return [SourceFile(name="", size=len(listing), modified=int(key_of(listing), 16))]
 
+    def parts(self, record: PoolRecord) -> Iterator[Floats]:
+        columns = record.zarr_columns or []
+        return (np.take(part, columns, axis=1) for part in array_source.slices(self._array))
+
     def store(self, generation: int, earlier: PoolRecord | None) -> PoolRecord:
         record = self.describe()
         if self._url is None:
-            columns, record.zarr_columns = record.zarr_columns or [], None
-            parts = (np.take(part, columns, axis=1) for part in array_source.slices(self._array))
-            write_values(self._job.study.array_url(values_name(generation)), len(columns), parts)
+            url = self._job.study.array_url(values_name(generation))
+            write_values(url, len(record.zarr_columns or []), self.parts(record))
+            record.zarr_columns = None
         elif (absent := self._array.nchunks - self._array.nchunks_initialized) > 0:
             record.notices.append(
                 f"{absent:,} chunks of {self._url} are missing, and read as its fill value "

@@ -41,6 +41,8 @@ class StoredModel:
     fits: list[TargetFit]
     networks: list[Network]
     rows: Ints
+    # Whether to predict with the recovered networks in place of the fits.
+    by_network: bool = False
 
     @property
     def targets(self) -> list[str]:
@@ -55,13 +57,6 @@ class StoredModel:
     def values(self, raw: Floats) -> Floats:
         """(rows, targets) from raw rows."""
         parts = [self._values(tile, self.encoding(tile)) for tile in self._tiles(raw)]
-        return np.concatenate(parts)
-
-    def network_values(self, raw: Floats) -> Floats:
-        parts = [
-            np.column_stack([network.predict(inputs) for network in self.networks])
-            for inputs in map(self.encoding, self._tiles(raw))
-        ]
         return np.concatenate(parts)
 
     def predict(self, raw: Floats) -> Prediction:
@@ -85,6 +80,8 @@ class StoredModel:
     def _values(self, raw: Floats, inputs: Floats) -> Floats:
         if not len(raw):
             return np.empty((0, len(self.fits)))
+        if self.by_network:
+            return np.column_stack([network.predict(inputs) for network in self.networks])
         return np.column_stack(
             [
                 fit.predictor.predict(inputs)

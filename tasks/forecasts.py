@@ -1,0 +1,90 @@
+"""A run's time, memory and disk: a rehearsal's passes scaled up, and a model of the rest.
+
+The constants come from benchmarks/scale.py, which also sets these forecasts beside real runs.
+"""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import BaseModel
+
+from labelwise.storage.pool import SAMPLE_ROWS, Pool
+from labelwise.tasks.job import Job
+from labelwise.tasks.scoring import Scoring
+from labelwise.tasks.sources import ALL_TEXT_BYTES
+
+# Times are for a core that multiplies float64 matrices at this rate.
+_REFERENCE_FLOPS = 55e9
+_START_SECONDS = 9.0  # imports, Prefect's temporary server and the report
+_LEARN_SECONDS_AT_512 = 5.0
+_MODEL_SCORE_SECONDS_A_ROW = 3e-6
+_READ_SECONDS_A_CELL = 4e-9
+_BASE_BYTES = 420e6
+
+
+class Resources(BaseModel):
+    """Of the `labelwise run` process: the labels' own time and Prefect's server are left out."""
+
+    seconds: float
+    memory_bytes: int
+    disk_bytes: int
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """`read_seconds` is for the whole source; the rest, for a sample 1/`growth` of its size."""
+
+    origin: str
+    source_bytes: int
+    growth: float
+    read_seconds: float
+    store_seconds: float
+    score_seconds: float
+    values_bytes: int
+
+
+def forecast_resources(
+    job: Job, pool: Pool, scoring: Scoring, rehearsal: Rehearsal, labels: int, rounds: int
+) -> Resources:
+    rows, dimension = pool.rows * rehearsal.growth, scoring.basis.size
+    threads, adaptive = job.compute.slots, not job.settings.fixed_family
+    fitted = min(labels, 4096)
+    if adaptive:
+        fitting = _LEARN_SECONDS_AT_512 * (0.3 + 0.7 * (fitted / 512) ** 1.4)
+        fitting += (rounds - 1) * rows * _MODEL_SCORE_SECONDS_A_ROW / threads
+    else:
+        fitting = 1 + 40 * labels * dimension**2 / _REFERENCE_FLOPS
+    # Each round reads the pool to choose rows, and again to fetch them or their labels.
+    reading = 3 * rounds * rows * pool.array.width * _READ_SECONDS_A_CELL / threads
+    lookups = rounds if job.settings.labels and job.settings.labels == job.settings.pool else 0
+    seconds = (
+        rehearsal.read_seconds * (1 + 0.7 * lookups)
+        + (rehearsal.store_seconds + rehearsal.score_seconds) * rehearsal.growth
+        + (_START_SECONDS + fitting + reading) * _slowness()
+    )
+    memory = (
+        _BASE_BYTES
+        + min(rows * pool.array.width * 8, 32e6) * (3 * threads + 4)
+        + (4 * threads + 8) * 8 * dimension**2
+        + 8 * (6 * fitted**2 if adaptive else 4 * labels * dimension)
+    )
+    values = rehearsal.values_bytes * rehearsal.growth
+    keeps_text = rehearsal.origin == "table" and rehearsal.source_bytes <= ALL_TEXT_BYTES
+    disk = (
+        values * ((rehearsal.origin != "zarr") + 0.8 * keeps_text)
+        + 7.5 * rows * (2 if adaptive and rounds > 1 else 1)
+        + 8 * (min(rows, SAMPLE_ROWS) * pool.array.width + dimension**2)
+        + labels * (400 + 8 * pool.encoding.width * (10 if adaptive else 2))
+        + (4e6 if adaptive else 4e5)
+    )
+    return Resources(seconds=round(seconds, 1), memory_bytes=int(memory), disk_bytes=int(disk))
+
+
+def _slowness() -> float:
+    """Against the reference core; only part of a run's time follows the multiply rate."""
+    square, started = np.ones((600, 600)), time.perf_counter()
+    for _ in range(10):
+        square @ square
+    flops = 10 * 2 * 600**3 / (time.perf_counter() - started)
+    return float(np.sqrt(_REFERENCE_FLOPS / flops))
