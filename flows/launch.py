@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from labelwise.flows.reporting import reporting_failure
 from labelwise.storage.study import Study
 from labelwise.tasks.session import running
 from labelwise.tasks.status import Status, status_of
@@ -12,7 +13,7 @@ from labelwise.tasks.status import Status, status_of
 def launch(folder: Path, options: Mapping[str, Any]) -> Status:
     study = Study(folder)
     # The settings are saved before the slow imports, so that an early kill loses nothing.
-    with running(study, options) as settings:
+    with reporting_failure(study), running(study, options) as settings:
         from labelwise.flows.server import prefect_api
         from labelwise.tasks.compute import computing
         from labelwise.tasks.job import Job

@@ -20,8 +20,6 @@ from labelwise.flows.environment import configure_prefect, configured_api_url, l
 from labelwise.numerics.errors import InputError, LabelwiseError
 from labelwise.tasks.guard import Guarded, describe_exit
 
-__all__ = ["Api", "configure_prefect", "lasting_server", "prefect_api"]
-
 HOST = "127.0.0.1"
 DEFAULT_PORT = 4200
 # A first start with no bytecode on a busy machine takes minutes. A dead server is seen at once.
@@ -38,6 +36,8 @@ TEMPORARY_SETTINGS = {
 LASTING_SETTINGS = {
     "PREFECT_SERVER_UI_ENABLED": "true",
     "PREFECT_SERVER_SERVICES_SCHEDULER_ENABLED": "true",
+    # Enough to bridge the scheduler's minute; an hour of coming runs would bury the real ones.
+    "PREFECT_SERVER_SERVICES_SCHEDULER_MIN_SCHEDULED_TIME": "PT90S",
     # Leases kept in memory would leak a deployment's concurrency slot at each restart.
     "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": (
         "prefect.server.concurrency.lease_storage.filesystem"
@@ -92,6 +92,24 @@ def lasting_server(port: int | None = None) -> Iterator[Api]:
             yield api
 
 
+@contextlib.contextmanager
+def impatient_client() -> Iterator[None]:
+    """Give up on a lost API in seconds. Prefect would spend a minute on each request, and seven
+    seconds on each queued event. Events that were not delivered go out again with the next."""
+    from prefect.events.clients import PrefectEventsClient
+    from prefect.events.worker import EventsWorker, emit_events_to_cloud
+    from prefect.settings import get_current_settings, temporary_settings
+
+    if not emit_events_to_cloud():
+        EventsWorker.set_client_override(PrefectEventsClient, reconnection_attempts=2)
+    chosen = "max_retries" in get_current_settings().client.model_fields_set
+    try:
+        with temporary_settings({} if chosen else {"client.max_retries": 1}):
+            yield
+    finally:
+        EventsWorker.set_client_override(None)
+
+
 def _local_api(port: int, *, temporary: bool) -> Api:
     origin = f"http://{HOST}:{port}"
     return Api(f"{origin}/api", None if temporary else origin, temporary)
@@ -140,15 +158,15 @@ def _users_api(url: str) -> Iterator[Api]:
             if isinstance(error, httpx.HTTPStatusError):
                 cause = f"HTTP {error.response.status_code}"
             raise LabelwiseError(
-                f"The Prefect API at {_without_credentials(url)} cannot be used ({cause}). Start "
+                f"The Prefect API at {without_credentials(url)} cannot be used ({cause}). Start "
                 "that server and check the address and credentials, or unset PREFECT_API_URL (in "
                 "the environment or your Prefect profile) to use a local one."
             ) from None
         dashboard = get_current_settings().ui_url or url.rstrip("/").removesuffix("/api")
-        yield Api(url, _without_credentials(dashboard), temporary=False)
+        yield Api(url, without_credentials(dashboard), temporary=False)
 
 
-def _without_credentials(url: str) -> str:
+def without_credentials(url: str) -> str:
     return re.split("[?#]", re.sub(r"^(\w+://)?.*@", r"\1", url, flags=re.S))[0]
 
 

@@ -1,29 +1,147 @@
-"""The Prefect flow that takes a study through its stages."""
+"""The Prefect flow that takes a study through its stages, by hand or on a schedule."""
 
-from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
 
-from prefect import flow, task
-from prefect.cache_policies import NO_CACHE
+from prefect import flow
+from prefect.client.schemas.objects import State as RunState
+from prefect.exceptions import Abort
+from prefect.states import Completed
 
-from labelwise.flows.sequence import Arguments, Result, run_stages
+from labelwise.flows.artifacts import study_pages
+from labelwise.flows.dashboard import DashboardMonitor
+from labelwise.flows.engine import (
+    as_task,
+    deployed_job,
+    failed,
+    printable,
+    require_absolute,
+    run_name,
+)
+from labelwise.flows.reporting import refresh_report, reporting_failure
+from labelwise.flows.sequence import Stage, directly, run_stages
+from labelwise.flows.server import impatient_client
+from labelwise.numerics.errors import LabelwiseError
+from labelwise.storage.records import DamagedError, read_record
+from labelwise.storage.study import BusyError, LastRun, State, Study
 from labelwise.tasks.job import Job
+from labelwise.tasks.preflight import preflight
+from labelwise.tasks.status import Status, describe_cost, status_of
 
 
-def as_task(name: str, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        # Passed by closure, so that Prefect neither walks nor stores the arguments or the result.
-        results: list[Result] = []
-        task(lambda: results.append(function(*args, **kwargs)), name=name, cache_policy=NO_CACHE)()
-        return results[0]
+@dataclass
+class _Handover:
+    """The job of a caller that holds the study, and how it went, whatever Prefect makes of it."""
 
-    return call
+    job: Job
+    finished: bool = False
+    error: Exception | None = None
+
+
+_handover: ContextVar[_Handover | None] = ContextVar("handover", default=None)
+
+
+@flow(name="labelwise-study", flow_run_name=run_name, persist_result=False, retries=0)
+def study_flow(study: str) -> RunState[Any]:
+    """Take in the labels that have come, go as far as they allow, and refresh the report.
+
+    Args:
+        study: The absolute path of a study that `labelwise run` has started.
+    """
+    folder, handover = Study(study), _handover.get()
+    try:
+        with DashboardMonitor(folder) as monitor:
+            if handover:
+                return _advance_for(handover, monitor)
+            require_absolute("study", study)
+            with reporting_failure(folder), deployed_job(folder, {}, monitor) as job:
+                preflight(job)
+                return _advance(job, monitor)
+    except BusyError as busy:
+        return Completed(name="Skipped", message=printable(str(busy)))
+    except LabelwiseError as error:
+        return failed(error)
 
 
 def run_job(job: Job) -> None:
-    @flow(
-        name="labelwise-study", flow_run_name=job.study.name.replace("{", "{{").replace("}", "}}")
-    )
-    def study_flow() -> None:
-        job.study.mark(run_stages(job, as_task))
+    """Run the flow on a study that the caller holds. The job's own errors come as they are."""
+    handover, console = _Handover(job), job.monitor
+    token = _handover.set(handover)
+    try:
+        with impatient_client():
+            study_flow(printable(str(job.study.path)), return_state=True)
+    except (Exception, Abort) as error:
+        console.notice(
+            f"Prefect could not record this run ({type(error).__name__}). The study does not "
+            "depend on it."
+        )
+    finally:
+        _handover.reset(token)
+        job.monitor = console
+    if handover.error:
+        raise handover.error
+    if not handover.finished:
+        _run_and_report(job, directly)
 
-    study_flow()
+
+def _advance_for(handover: _Handover, monitor: DashboardMonitor) -> RunState[Any]:
+    handover.job.monitor = monitor
+    try:
+        ending = _advance(handover.job, monitor)
+    except Exception as error:
+        handover.error = error
+        raise
+    handover.finished = True
+    return ending
+
+
+def _advance(job: Job, monitor: DashboardMonitor) -> RunState[Any]:
+    study = job.study
+    before = _status(study, _last_ending(study))
+    if before.state == "interrupted":
+        monitor.close_killed_runs()
+    monitor.link_dask(job.compute)
+    try:
+        after = _status(study, _run_and_report(job, as_task))
+    except LabelwiseError as error:
+        with suppress(LabelwiseError):
+            _publish(study, monitor, _status(study, "failed", str(error)))
+        raise
+    _publish(study, monitor, after)
+    summary = f"{after.state.capitalize()}: {describe_cost(after)}"
+    if after == before:
+        return Completed(message=f"Nothing new. {summary}")
+    targets = after.model.targets if after.model else []
+    monitor.event(
+        "waiting" if after.state == "waiting" else "finished",
+        labels=after.labels.model_dump(),
+        rounds=after.rounds,
+        rmse={target.name: target.error.rmse for target in targets},
+    )
+    return Completed(message=summary)
+
+
+def _run_and_report(job: Job, stage: Stage) -> State:
+    state = run_stages(job, stage)
+    job.study.mark(state)
+    refresh_report(job, state, stage)
+    return state
+
+
+def _publish(study: Study, monitor: DashboardMonitor, status: Status) -> None:
+    for page in study_pages(study, status):
+        monitor.publish(page)
+
+
+def _status(study: Study, state: State, error: str | None = None) -> Status:
+    """While a run holds the study, its own status only says `running`."""
+    return status_of(study).model_copy(update={"state": state, "error": error})
+
+
+def _last_ending(study: Study) -> State:
+    with suppress(DamagedError):
+        if recorded := read_record(study.path / "state.json", LastRun):
+            return recorded.state
+    return "interrupted"

@@ -1,0 +1,161 @@
+"""What the dashboard shows of a study, as markdown in which users' text stays text."""
+
+import html
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from labelwise.numerics.certificate import Certificate
+from labelwise.storage.pool_record import PoolRecord, read_pool_record
+from labelwise.storage.records import key_of
+from labelwise.storage.study import Round, Study
+from labelwise.tasks.status import (
+    Status,
+    describe_cost,
+    describe_error,
+    describe_model,
+    describe_next_step,
+    figure,
+)
+
+_MOST_LINES = 200
+_BASIS_TERMS = {
+    "dimension": "Dimension p",
+    "condition_number": "K, the largest leverage",
+    "alpha_condition_number": "Kα",
+    "rho": "ρ, on unseen rows",
+    "c_left": "C_l",
+    "c_right": "C_r",
+}
+
+
+@dataclass(frozen=True)
+class Page:
+    """`topic` starts the artifact's key."""
+
+    topic: str
+    title: str
+    parts: Sequence[str]
+
+    @property
+    def markdown(self) -> str:
+        return "\n\n".join(part for part in self.parts if part)
+
+
+def study_key(study: Study) -> str:
+    """Letters, digits and dashes, and not the same for two folders of one name."""
+    plain = unicodedata.normalize("NFKD", study.name).encode("ascii", "ignore").decode().lower()
+    words = "-".join(re.findall("[a-z0-9]+", plain))[:40].rstrip("-")
+    return f"{words or 'study'}-{key_of(str(study.path.resolve()))[:6]}"
+
+
+def text(words: str) -> str:
+    line = html.escape(" ".join(words.split()), quote=False)
+    return re.sub(r"[\\`*_\[\]|~#!$@:]|(?<=www)\.|^[-+]", r"\\\g<0>", line)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [" | ".join(map(_cell, row)) for row in [header, *rows]]
+    lines.insert(1, " | ".join([":--"] * len(header)))
+    shown = "\n".join(f"| {line} |" for line in lines[: _MOST_LINES + 2])
+    more = len(lines) - 2 - _MOST_LINES
+    return f"{shown}\n\n… and {more:,} more." if more > 0 else shown
+
+
+def _cell(value: object) -> str:
+    match value:
+        case None:
+            return "–"
+        case bool():
+            return "yes" if value else "no"
+        case int():
+            return f"{value:,}"
+        case float():
+            return figure(value)
+    return text(str(value))
+
+
+def study_pages(study: Study, status: Status) -> list[Page]:
+    rounds, record = study.rounds(), read_pool_record(study.path)
+    pages = [pool_page(record)] if record else []
+    if status.model and status.model.certificate and not status.labels.pending:
+        pages.append(_certificate_page(status.model.certificate, status.model.guarantee))
+    elif rounds and rounds[-1].certificate:
+        pages.append(_certificate_page(rounds[-1].certificate, rounds[-1].certificate.statement))
+    elif status.model:
+        pages.append(Page("certificate", "Certificate", [text(status.model.guarantee)]))
+    pages.append(_labels_page(study, status))
+    if status.model or any(each.errors_before for each in rounds):
+        pages.append(_error_page(status, rounds))
+    return pages
+
+
+def pool_page(record: PoolRecord) -> Page:
+    features = [(feature.name, feature.kind, feature.missing) for feature in record.features]
+    notes = [*record.remarks[:_MOST_LINES], *(growth.statement for growth in record.growth[-3:])]
+    return Page(
+        "pool",
+        "The pool",
+        [
+            f"{record.rows:,} rows, with {len(features):,} features.",
+            table(["Feature", "Kind", "Missing"], features),
+            *map(text, notes),
+        ],
+    )
+
+
+def scores_page(summary: Mapping[str, float | int | None], leverage_url: str) -> Page:
+    figures = [(term, summary[name]) for name, term in _BASIS_TERMS.items()]
+    where = f"Every row's leverage is in the Zarr array {leverage_url}"
+    return Page("scores", "Scores", [table(["Quantity", "Value"], figures), text(where)])
+
+
+def _certificate_page(certificate: Certificate, statement: str) -> Page:
+    figures = {
+        "Sampler": certificate.sampler,
+        "Dimension p": certificate.dimension,
+        "Labels": certificate.labels,
+        "Spectrum": _between(certificate.spectrum),
+        "Barriers": certificate.barriers and _between(certificate.barriers),
+        "Σβ": certificate.sum_beta,
+        "max βK": certificate.max_beta_k,
+        "Definition C.4 holds": certificate.definition_c4,
+        "Bound on the excess error": certificate.bound,
+    }
+    rows = [(name, value) for name, value in figures.items() if value is not None]
+    return Page("certificate", "Certificate", [text(statement), table(["Quantity", "Value"], rows)])
+
+
+def _labels_page(study: Study, status: Status) -> Page:
+    labels = status.labels
+    counts = [labels.have, labels.pending, labels.failed, labels.known, labels.budget]
+    return Page(
+        "labels",
+        "Labels",
+        [
+            table(["Bought", "Pending", "Failed", "Known before", "Budget"], [counts]),
+            text(describe_cost(status)),
+            text(describe_next_step(status, study=study.name).replace("`", "")),
+        ],
+    )
+
+
+def _error_page(status: Status, rounds: Sequence[Round]) -> Page:
+    rows: list[tuple[object, ...]] = [
+        (number, name, labels, rmse)
+        for number, each in enumerate(rounds)
+        for name, (labels, rmse) in each.errors_before.items()
+    ]
+    targets = status.model.targets if status.model else []
+    if not status.model_is_stale:
+        latest = "so far" if status.labels.pending else len(rounds)
+        rows += [(latest, each.name, each.labels, each.error.rmse) for each in targets]
+    words = [say(target) for target in targets for say in (describe_error, describe_model)]
+    warnings = [f"Warning: {each}" for each in status.model.warnings] if status.model else []
+    header = ["After round", "Target", "Labels", "Estimated RMSE"]
+    return Page("error", "Error by round", [table(header, rows), *map(text, words + warnings)])
+
+
+def _between(ends: tuple[float, float]) -> str:
+    return f"{figure(ends[0])} to {figure(ends[1])}"
