@@ -1,7 +1,7 @@
 """Minibatch training for wide networks: Adam in the eigenbasis of the gradient's covariance.
 
-This is SOAP (Vyas et al., arXiv 2409.11321), except that momentum is kept in the rotated basis
-and that the output layer is rotated by the covariance of the hidden units.
+After "SOAP: Improving and Stabilizing Shampoo using Adam". Here the output layer is rotated by
+the covariance of the hidden units.
 """
 
 import numpy as np

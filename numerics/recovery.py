@@ -79,7 +79,9 @@ def _choose_frame(
     if request.strict or not _heavy_tailed(rows):
         return plain
     clipped = Frame(rows, answers, request, clip=_CLIP)
-    return min(clipped, plain, key=lambda frame: probe(frame.lesson, frame.check, rng))
+    plain_gap, clipped_gap = (probe(frame.lesson, frame.check, rng) for frame in (plain, clipped))
+    # A near tie goes to clipping, which is safer on outliers beyond the sample.
+    return plain if plain_gap < 0.8 * clipped_gap else clipped
 
 
 def _training_rows(inputs: Floats, positions: Ints, rng: np.random.Generator) -> Floats:

@@ -1,6 +1,7 @@
 """Which widths and starts to try. Effort is counted in operations, so a seed fixes the result."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import cycle, islice
 
 import numpy as np
@@ -17,8 +18,8 @@ _NARROW_GOAL = 0.22
 _FINAL_GOAL = 0.28
 _STAGE_GOALS = (0.15, _FINAL_GOAL, _FINAL_GOAL)
 _CLONING_GOAL = 0.4
-_CLONING_REACH = 1.0  # cloning about halves a gap
-_NEGLIGIBLE_GAP = 0.05
+_CLONING_REACH = 0.75  # cloning about halves a gap
+_NEGLIGIBLE_GAP = 0.08
 # Growth has levelled off once it gains less than this, in squared tolerances.
 _NEGLIGIBLE_GAIN = 0.002
 # A teacher that a small student follows this closely, in standard deviations, is smooth.
@@ -30,6 +31,7 @@ _STAGE_WIDTHS = (32, 64, 80)
 _STAGE_STEPS = (1500, 5000, 8000)
 _CLONED_WIDTHS = (512, 1536)
 _WIDEST = 2048
+_MOST_CLONED_COLUMNS = 64
 _MOST_NEWTON_PARAMETERS = 250
 _MOST_POLISHED_PARAMETERS = 750
 _BATCH_ROWS = 2500
@@ -63,7 +65,8 @@ def _within(check: Lesson, student: Student, tolerances: float) -> bool:
 def _fixed_width(batch: Batch, check: Lesson, width: int, rng: np.random.Generator) -> Student:
     lesson = batch.lesson
     if lesson.parameters(width) <= _MOST_NEWTON_PARAMETERS:
-        student = _fit_narrow(batch, width, rng).student
+        kinked = lesson.activation == "relu" and not lesson.strict
+        student = (_fit_kinked if kinked else _fit_narrow)(batch, width, rng).student
     else:
         student = _descend_in_stages(lesson, check, [width] * len(_STAGE_STEPS), rng)
     if _within(check, student, _FINAL_GOAL) or not _worth_polishing(check, student):
@@ -80,9 +83,10 @@ def _grow_wide(lesson: Lesson, check: Lesson, rng: np.random.Generator) -> Stude
             polished = _polished(lesson, recruit(lesson, student, rng), rng)
             student = min(student, polished, key=check.gap)
     best = student
+    clonable = not lesson.strict and lesson.x.shape[1] <= _MOST_CLONED_COLUMNS
     far = _worth_polishing(check, student) and not _within(check, student, _CLONING_REACH)
     for width in (_WIDEST,) if far else _CLONED_WIDTHS:
-        if lesson.strict or _within(check, best, _CLONING_GOAL):
+        if not clonable or _within(check, best, _CLONING_GOAL):
             break
         cloned = clone(lesson, student, width, rng)
         if check.gap(cloned) > 0.95 * check.gap(best):  # not worth its width
@@ -147,9 +151,9 @@ def _grow_narrow(batch: Batch, check: Lesson, rng: np.random.Generator) -> Stude
         gain = best.loss - fit.loss if best else np.inf
         if best is None or gain > _NEGLIGIBLE_GAIN * lesson.tolerance**2:
             best = fit
-        elif check.gap(best.student) <= 2 * _NARROW_GOAL * lesson.tolerance:
+        elif _within(check, best.student, 2 * _NARROW_GOAL):
             break
-        if check.gap(best.student) <= _NEGLIGIBLE_GAP * lesson.tolerance:
+        if _within(check, best.student, _NEGLIGIBLE_GAP):
             break
     return best.student if best else None
 
@@ -168,6 +172,19 @@ def _fit_narrow(batch: Batch, width: int, rng: np.random.Generator) -> Fit:
         fit = batch.refine(batch.prune(spare.student, width), 30)
         best = min(best, fit, key=lambda fit: fit.loss)
     return batch.refine(best.student, 60)
+
+
+def _fit_kinked(batch: Batch, width: int, rng: np.random.Generator) -> Fit:
+    """Place ReLU units where swish units go, unless a direct fit is much closer.
+
+    The closest fit to a smooth teacher spends its few kinks on mimicking curvature, with large
+    weights that cancel, and so lands further from the truth.
+    """
+    smooth = Batch(replace(batch.lesson, activation="swish"), _BATCH_ROWS, rng)
+    batch.penalty *= 4
+    guided = batch.refine(_fit_narrow(smooth, width, rng).student, 40)
+    direct = _fit_narrow(batch, width, rng)
+    return direct if direct.loss < 0.7 * guided.loss else guided
 
 
 def _fit_strict(batch: Batch, width: int, starts: int, rng: np.random.Generator) -> Fit:
@@ -198,8 +215,8 @@ def _start_wide(lesson: Lesson, width: int, rng: np.random.Generator) -> Student
 
 def _affordable(lesson: Lesson, width: int, steps: int) -> int:
     """Fewer steps for a network with so many weights that a step is slow."""
-    cost = width * (lesson.x.shape[1] + 64)
-    return max(steps // 10, int(steps * min(1, 8000 / cost)))
+    cost = (width + 24) * (lesson.x.shape[1] + 64)
+    return max(steps // 10, int(steps * min(1, 9000 / cost)))
 
 
 def _empty(lesson: Lesson) -> Student:
