@@ -25,7 +25,7 @@ def new_axes(x: str, y: str, *, size: tuple[float, float] = (5.2, 3.3)) -> Axes:
     axes.grid(color="#edf0f4")
     axes.set_axisbelow(True)
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
         axis.set_major_formatter(FuncFormatter(_tick))
     return axes
 
@@ -54,6 +54,7 @@ def render(axes: Axes, kind: str = "png") -> bytes:
             labelcolor=INK,
             borderaxespad=0.2,
             columnspacing=1.2,
+            markerscale=1.3,
         )
     figure, image = axes.figure, io.BytesIO()
     assert isinstance(figure, Figure)
@@ -70,8 +71,8 @@ def learning_curve(error: ErrorEstimate, goal: float | None) -> bytes:
     counts, errors = (list(part) for part in zip(*error.curve, strict=True))
     axes.plot(counts, errors, "o-", color=BLUE, markersize=4, label="estimate")
     if error.low is not None and error.high is not None:
-        ends = [error.low, error.high]
-        axes.plot(counts[-1:] * 2, ends, color=BLUE, alpha=0.25, linewidth=7, label="90% interval")
+        ends = (error.low, error.high)
+        axes.vlines(counts[-1], *ends, color=BLUE, alpha=0.25, linewidth=7, label="90% interval")
     if error.at_twice_the_labels is not None:
         ahead = ([counts[-1], 2 * counts[-1]], [errors[-1], error.at_twice_the_labels])
         axes.plot(*ahead, "o--", color=ORANGE, markevery=[1], mfc="white", label="forecast")
@@ -106,7 +107,7 @@ def leverage_distribution(pool: Floats, chosen: Floats) -> bytes:
     edges = np.geomspace(low, max(high, 2 * low), 33)
 
     def shares(values: Floats) -> Floats:
-        return np.histogram(np.maximum(values, low), edges)[0] / len(values)
+        return np.asarray(np.histogram(np.maximum(values, low), edges)[0] / len(values))
 
     axes.stairs(shares(pool), edges, fill=True, color=GREY, alpha=0.7, label="pool")
     if len(chosen):

@@ -12,7 +12,7 @@ from labelwise.numerics.whitening import Whitener
 from labelwise.storage.blocks import BlockArray, Span
 from labelwise.storage.pool import Pool, open_pool
 from labelwise.storage.pool_record import read_pool_record
-from labelwise.storage.records import read_checkpoint
+from labelwise.storage.records import DamagedError, read_checkpoint
 from labelwise.storage.settings import Settings
 from labelwise.storage.study import Study
 from labelwise.tasks.compute import Compute
@@ -49,6 +49,7 @@ class Evidence:
 
     def __post_init__(self) -> None:
         self._importance: dict[int, Floats] = {}
+        self._unreachable: LabelwiseError | None = None
 
     @cached_property
     def model(self) -> StoredModel:
@@ -65,7 +66,7 @@ class Evidence:
     @cached_property
     def chosen(self) -> Chosen:
         rows = self._readable_rows()
-        return Chosen(rows, _take(self.pool.array, rows).reshape(len(rows), self.pool.array.width))
+        return Chosen(rows, self._take(self.pool.array, rows).reshape(-1, self.pool.array.width))
 
     def leverage(self) -> tuple[Floats, Floats]:
         """Of evenly spread blocks, and of the chosen rows, over the pool's mean."""
@@ -80,9 +81,9 @@ class Evidence:
             checksums=tuple(totals["checksums"].tolist()),
         )
         spread = np.unique(np.linspace(0, blocks - 1, _BLOCKS_FOR_DISTRIBUTION).astype(int))
-        sample = np.concatenate([_block(array, number) for number in spread.tolist()])
+        sample = np.concatenate([self._block(array, number) for number in spread.tolist()])
         mean = totals["sums"].sum() / self.pool.rows
-        return sample / mean, _take(array, self._readable_rows()) / mean
+        return sample / mean, self._take(array, self._readable_rows()) / mean
 
     def eigenvalues(self, certificate: Certificate) -> Floats | None:
         """The whole spectrum, if the stored whitening and rows still give the certificate's."""
@@ -112,7 +113,7 @@ class Evidence:
         if target not in self._importance:
             model, columns = self.model.only(target), len(self.model.schema.columns)
             faithful = model.outcome.targets[0].relative_recovery_residual <= _FAITHFUL_RESIDUAL
-            predict = model.network_values if faithful else model.values
+            predict = replace(model, by_network=faithful).values
             cells = _IMPORTANCE_CELLS if faithful else _IMPORTANCE_CELLS // 64
             raw = self.sample(int(np.clip(cells // (columns * model.encoding.width), 64, 1500)))
             before, changes = predict(raw), np.zeros(columns)
@@ -130,15 +131,21 @@ class Evidence:
         kept = stream(0, "report").permutation(np.unique(blocks))[:MOST_BLOCKS]
         return rows[np.isin(blocks, kept)]
 
+    def _take(self, array: BlockArray, rows: Ints) -> Floats:
+        """Sorted rows, a block at a time."""
+        blocks, places = np.divmod(rows, array.block_rows)
+        numbers = np.unique(blocks).tolist()
+        parts = [self._block(array, number)[places[blocks == number]] for number in numbers]
+        return np.concatenate(parts) if parts else np.empty(0)
 
-def _block(array: BlockArray, number: int) -> Floats:
-    stop = min(array.rows, (number + 1) * array.block_rows)
-    checksums = array.checksums and array.checksums[number : number + 1]
-    return Span(array.url, number, array.block_rows, stop, array.columns, checksums).read()
-
-
-def _take(array: BlockArray, rows: Ints) -> Floats:
-    """Sorted rows, a block at a time."""
-    blocks, places = np.divmod(rows, array.block_rows)
-    parts = [_block(array, each)[places[blocks == each]] for each in np.unique(blocks).tolist()]
-    return np.concatenate(parts) if parts else np.empty(0)
+    def _block(self, array: BlockArray, number: int) -> Floats:
+        """Remote storage that has failed once is not waited for again."""
+        if self._unreachable:
+            raise self._unreachable
+        stop = min(array.rows, (number + 1) * array.block_rows)
+        checksums = array.checksums and array.checksums[number : number + 1]
+        try:
+            return Span(array.url, number, array.block_rows, stop, array.columns, checksums).read()
+        except LabelwiseError as error:
+            self._unreachable = None if isinstance(error, DamagedError) else error
+            raise

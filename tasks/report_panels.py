@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
 from labelwise.numerics.arrays import Floats, stream
 from labelwise.numerics.certificate import Certificate
+from labelwise.numerics.encoding import Operation
 from labelwise.numerics.errors import LabelwiseError
 from labelwise.numerics.network import soft_clip
 from labelwise.storage.outcome import TargetOutcome
@@ -112,11 +113,12 @@ def _importance(evidence: Evidence, index: int) -> Panel:
 
 def _recovery(evidence: Evidence, index: int, target: TargetOutcome) -> Panel:
     model, raw = evidence.model.only(index), evidence.sample(1500)
+    network = replace(model, by_network=True)
     return Panel(
         f"The recovered network differs from the model by {figure(target.recovery_residual)} RMS. "
         "`labelwise export` writes the network; `labelwise predict` uses the model.",
         plots.recovery_residual(
-            model.values(raw)[:, 0], model.network_values(raw)[:, 0], target.error.rmse
+            model.values(raw)[:, 0], network.values(raw)[:, 0], target.error.rmse
         ),
     )
 
@@ -153,20 +155,25 @@ def _coverage(evidence: Evidence) -> Panel:
 
 
 def _telling_columns(evidence: Evidence) -> list[int]:
-    """Up to two numeric columns: those that matter most, if there is a model to ask."""
+    """Up to two numeric columns that matter much, if a model can say, and are not alike."""
     pool = evidence.pool
     order = np.arange(len(pool.schema.columns))
     with suppress(LabelwiseError):
         order = np.argsort(-evidence.importance(0), kind="stable")
-    used = set(pool.encoding.source.tolist())
-    return [j for j in order.tolist() if j in used and pool.schema.columns[j].kind == "number"][:2]
+    values = np.flatnonzero(pool.encoding.operation == Operation.VALUE)
+    inputs = dict(zip(pool.encoding.source[values].tolist(), pool.reference(1000).T[values], strict=True))
+    numeric = [j for j in order.tolist() if j in inputs and pool.schema.columns[j].kind == "number"]
+    # The inputs are standardised, so the mean of a product is a correlation.
+    others = sorted(numeric[1:], key=lambda j: abs(np.mean(inputs[j] * inputs[numeric[0]])) > 0.75)
+    return [*numeric[:1], *others[:1]]
 
 
 def _principal_axes(inputs: Floats) -> Floats:
     """(rows, 2), shaken a little so that rows with the same categories can be told apart."""
     centred = np.pad(inputs - inputs.mean(axis=0), ((0, 0), (0, 1)))
     _, axes = np.linalg.eigh(centred.T @ centred)
-    return centred @ axes[:, :-3:-1] + stream(0, "report").normal(0, 0.03, (len(inputs), 2))
+    shake = stream(0, "report").normal(0, 0.03, (len(inputs), 2))
+    return np.asarray(centred @ axes[:, :-3:-1] + shake)
 
 
 def _spectrum(evidence: Evidence, certificate: Certificate | None) -> Panel:
