@@ -182,10 +182,10 @@ def print_scaling():
 
     print("| labels | inputs | seconds | peak memory so far, MB | test RMSE | noise |")
     print("|---" * 6 + "|")
-    for labels, inputs in [(512, 384), (2048, 384), (20_000, 10)]:
+    for labels, inputs in [(512, 384), (20_000, 10), (20_000, 384)]:
         rng = np.random.default_rng(0)
         mixing = rng.normal(size=(inputs, inputs)) / np.arange(1, inputs + 1)[:, None] ** 0.5
-        X = rng.normal(size=(max(ROWS, 3 * labels), inputs)) @ mixing
+        X = rng.normal(size=(max(ROWS, 2 * labels), inputs)) @ mixing
         hidden = X @ rng.normal(size=(inputs, 6))
         signal = np.tanh(1.5 * hidden / hidden.std(axis=0)) @ rng.normal(size=6)
         y = signal + 0.1 * signal.std() * rng.normal(size=len(X))

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.blas import dsymv
+from scipy.linalg.blas import dgemm, dsymv
 
 from labelwise.numerics.arrays import Floats, Ints
 from labelwise.numerics.kernel import squared_distances
@@ -77,8 +77,10 @@ class _Belief:
         covariance = predictor.guide.model.covariance
         known, points = condition(covariance, labelled), covariance.embed(Z)
         features = known.of_points(points)
-        self.covariance = covariance.between(points, points)
-        self.covariance -= features @ features.T
+        prior = covariance.between(points, points).T  # symmetric; BLAS wants columns contiguous
+        self.covariance = dgemm(
+            -1.0, features.T, features.T, 1.0, prior, trans_a=True, overwrite_c=True
+        ).T
         self.variance = self.covariance.diagonal().copy()
         self.noise = covariance.noise + 1e-10 * float(covariance.diagonal(points).mean())
         error = predictor.usual_error(Z)

@@ -1,5 +1,6 @@
 """A sum of Matérn kernels, each with its own metric, plus a linear and an additive trend."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -51,6 +52,15 @@ def matern(squares: Floats, smoothness: float) -> tuple[Floats, Floats]:
     squares += r
     r *= 5 / 3
     return squares, r
+
+
+def _matern_tiles(
+    points: Floats, others: Floats, smoothness: float
+) -> Iterator[tuple[slice, Floats]]:
+    left, right = _lifted(points, first=True), _lifted(others, first=False).T.copy()
+    for tile in tiles(len(points), len(others)):
+        squares = left[tile] @ right
+        yield tile, matern(np.abs(squares, out=squares), smoothness)[0]
 
 
 def bend_basis(warped: Floats) -> Floats:
@@ -134,10 +144,12 @@ class Kernel:
 
     def between(self, points: Floats, others: Floats) -> Floats:
         total = points[:, self.trend_columns] @ others[:, self.trend_columns].T
-        for tile in tiles(len(points), len(others), least=128):
-            for amplitude, columns in zip(self.amplitudes, self.metric_columns, strict=True):
-                squares = squared_distances(points[tile, columns], others[:, columns])
-                total[tile] += float(amplitude) * matern(squares, self.smoothness)[0]
+        for amplitude, columns in zip(self.amplitudes, self.metric_columns, strict=True):
+            for tile, values in _matern_tiles(
+                points[:, columns], others[:, columns], self.smoothness
+            ):
+                values *= amplitude
+                total[tile] += values
         return total
 
     def diagonal(self, points: Floats) -> Floats:
@@ -176,11 +188,12 @@ class KernelModel:
             points = kernel.embed(Z[block])
             total = points[:, kernel.trend_columns] @ self.trend_weights
             for amplitude, columns in zip(kernel.amplitudes, kernel.metric_columns, strict=True):
-                left = _lifted(points[:, columns], first=True).astype(precision)
-                right = _lifted(self.anchors[:, columns], first=False).T.astype(precision, "C")
                 weights = (amplitude * self.weights).astype(precision)
-                for tile in tiles(len(points), len(weights)):
-                    values, _ = matern(np.abs(left[tile] @ right), kernel.smoothness)
+                pair = (
+                    points[:, columns].astype(precision),
+                    self.anchors[:, columns].astype(precision),
+                )
+                for tile, values in _matern_tiles(*pair, kernel.smoothness):
                     total[tile] += values @ weights
             output[block] = total
         return output

@@ -14,7 +14,7 @@ JITTER = 1e-13
 
 _ANCHORS = 2048
 _ANCHOR_JITTER = 1e-10
-_TILE_CELLS = 1 << 16
+_TILE_CELLS = 1 << 15
 
 
 class Covariance(Protocol):
@@ -76,7 +76,7 @@ class RidgeLeverage:
         return variance / self.known.covariance.noise + 1e-6
 
 
-def tiles(rows: int, columns: int, *, least: int = 32) -> Iterator[slice]:
+def tiles(rows: int, columns: int, *, least: int = 16) -> Iterator[slice]:
     """Row ranges whose temporaries stay in the cache."""
     step = max(least, _TILE_CELLS // max(columns, 1))
     return (slice(start, start + step) for start in range(0, rows, step))
