@@ -122,7 +122,7 @@ def leverage_distribution(pool: Floats, chosen: Floats) -> bytes:
 def chosen_over_pool(pool: Floats, chosen: dict[str, Floats], *, scaled: Sequence[bool]) -> bytes:
     """Points are (rows, 2). An axis that is not `scaled` has no unit worth showing."""
     axes = new_axes("", "")
-    axes.plot(*pool.T, ".", color=GREY, alpha=0.4, markersize=4, mew=0, label="pool")
+    axes.plot(*pool.T, ".", color=GREY, alpha=0.55, markersize=5.5, mew=0, label="pool")
     styles = {"labelled": ("o", ORANGE), "pending": ("o", BLUE), "failed": ("X", "#1c2330")}
     for name, points in chosen.items():
         if len(points):

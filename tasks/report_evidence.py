@@ -95,6 +95,8 @@ class Evidence:
         header, arrays = read_checkpoint(self.study.scores_folder / "whitening.npz") or ({}, {})
         basis = family_basis(Job(self.study, self.settings, Compute(), Monitor()), self.pool)
         kept = np.isin(chosen.rows, [row for each in rounds for row in each.weights])
+        if not own:  # the certificate of the rows that were fitted
+            kept &= np.isin(chosen.rows, list(self.standing.labelled))
         if header.get("key") != basis.key or kept.sum() != certificate.labels:
             return None
         roots = np.sqrt(combined_weights(rounds, chosen.rows[kept], self.pool.rows))

@@ -103,7 +103,7 @@ def _importance(evidence: Evidence, index: int) -> Panel:
     if not changes.max() > 0:
         return Panel("The model gives every row the same prediction.")
     order = np.argsort(-changes, kind="stable")[:_MOST_BARS].tolist()
-    rest = f" The other {len(columns) - len(order):,} matter less." * (len(columns) > len(order))
+    rest = f" These are the top {len(order)} of {len(columns):,}." * (len(columns) > len(order))
     return Panel(
         "How far predictions move (RMS) when one column is shuffled among pool rows. Columns "
         f"that go together can stand in for each other.{rest}",
@@ -161,7 +161,9 @@ def _telling_columns(evidence: Evidence) -> list[int]:
     with suppress(LabelwiseError):
         order = np.argsort(-evidence.importance(0), kind="stable")
     values = np.flatnonzero(pool.encoding.operation == Operation.VALUE)
-    inputs = dict(zip(pool.encoding.source[values].tolist(), pool.reference(1000).T[values], strict=True))
+    inputs = dict(
+        zip(pool.encoding.source[values].tolist(), pool.reference(1000).T[values], strict=True)
+    )
     numeric = [j for j in order.tolist() if j in inputs and pool.schema.columns[j].kind == "number"]
     # The inputs are standardised, so the mean of a product is a correlation.
     others = sorted(numeric[1:], key=lambda j: abs(np.mean(inputs[j] * inputs[numeric[0]])) > 0.75)

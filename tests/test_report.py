@@ -1,0 +1,234 @@
+import html
+import os
+import re
+import shutil
+import subprocess
+import sys
+import threading
+import warnings
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import command_line, make_pool, run_study, save
+
+from labelwise import learn
+from labelwise.numerics.errors import InputError
+from labelwise.storage.blocks import Span
+from labelwise.storage.study import Study
+from labelwise.tasks import report_evidence
+from labelwise.tasks.report import write_report
+from labelwise.tasks.report_evidence import Evidence
+from labelwise.tasks.standing import standing_of
+from labelwise.tasks.status import describe_cost, describe_error, status_of
+
+SCRIPT, MATH, CJK = "<script>document.title='run'</script>", r"$\frac{$ & 温度", "<b>収率</b>"
+OF_THE_FIT = {"Learning curve", "Predicted against observed", "Recovery residual"}
+OF_THE_CHOICE = {"Leverage", "Chosen rows over the pool", "Spectrum"}
+QUICK = {"degree": 2, "width": 4}
+
+
+def page_of(folder, **options):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        return write_report(Study(folder), **options).read_text(encoding="utf-8")
+
+
+def drawn(page):
+    return set(re.findall(r'<img alt="([^"]+)"', page))
+
+
+def evidence_of(folder):
+    study = Study(folder)
+    settings = study.manifest().settings
+    return Evidence(study, settings, standing_of(study, settings))
+
+
+def finished(folder, frame, **options):
+    pool = save(frame, folder / "my data" / "pool.csv")
+    run_study(folder / "study", pool=pool, labels=pool, **{"target": "y"} | QUICK | options)
+    return folder / "study"
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    frame = make_pool().assign(noise=np.random.default_rng(1).normal(size=600))
+    frame = frame.rename(columns={"a": SCRIPT, "b": MATH, "y": CJK})
+    folder = tmp_path_factory.mktemp("report")
+    study = finished(folder, frame, target=CJK, budget=160, sampler="bss")
+    page_of(study)
+    return study
+
+
+@pytest.fixture
+def study(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "study")
+
+
+def test_the_answer_comes_before_every_plot(study):
+    page, status = page_of(study), status_of(Study(study))
+    opening = html.unescape(page[: page.index("<img")])
+    assert describe_error(status.model.targets[0]) in opening
+    assert describe_cost(status) in opening
+    assert "labelwise predict study FILE" in opening
+    assert drawn(page) == OF_THE_FIT | OF_THE_CHOICE
+    assert '<meta name="labelwise-format" content="1">' in page
+    assert "The guarantee holds" in page
+    assert str(study.parent) not in page
+    assert "<script" not in page
+
+
+def test_the_plots_show_the_studys_own_numbers(study):
+    evidence = evidence_of(study)
+    certificate = evidence.model.outcome.certificate
+    spectrum = evidence.eigenvalues(certificate)
+    assert len(spectrum) == certificate.dimension
+    assert certificate.barriers[0] < spectrum.min() < spectrum.max() < certificate.barriers[1]
+    pool, chosen = evidence.leverage()
+    assert pool.mean() == pytest.approx(1)
+    np.testing.assert_array_equal(chosen, pool[sorted(evidence.model.rows)])
+    # Shuffling a column moves an additive term by √2 times its standard deviation.
+    a, b, kind, noise = evidence.importance(0) / np.sqrt(2)
+    assert (a, b) == pytest.approx((2, 1.19), rel=0.15)
+    assert noise < kind < b
+
+
+def test_an_unchanged_study_is_not_drawn_again(study):
+    report = study / "report.html"
+    before = report.stat()
+    check = (
+        "import sys; from labelwise.tasks.report import *; write_report(Study(sys.argv[1]));"
+        "assert 'matplotlib' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", check, study], check=True)
+    assert (report.stat().st_ino, report.stat().st_mtime_ns) == (before.st_ino, before.st_mtime_ns)
+    report.write_bytes(report.read_bytes()[:5000])
+    assert drawn(page_of(study)) == OF_THE_FIT | OF_THE_CHOICE
+
+
+def test_a_failing_run_says_why_without_its_paths(study):
+    with Study(study).hold():
+        Study(study).mark("failed", f"{study}/ledger.jsonl and /opt/sim/<run>.log are gone.")
+        page = page_of(study, state="failed")
+    assert "The last run failed: study/ledger.jsonl and &lt;run&gt;.log are gone." in page
+
+
+def test_damage_costs_only_its_plots_until_it_is_mended(study, original):
+    (study / "report.html").unlink()
+    next(study.glob("pool/*/values.zarr/c/0/0")).write_bytes(b"junk")
+    shutil.rmtree(study / "scores" / "leverage.zarr")
+    page = page_of(study)
+    assert drawn(page) == OF_THE_FIT | {"Spectrum"}
+    assert len(re.findall("Left out. study/.* is damaged", page)) == 2
+    shutil.rmtree(study / "pool")
+    assert "The stored pool is incomplete" in page_of(study)
+    for part in ("pool", "scores"):
+        shutil.copytree(original / part, study / part, dirs_exist_ok=True)
+    assert page_of(study) == (original / "report.html").read_text(encoding="utf-8")
+
+
+class Refusing(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.paths.append(self.path)
+        self.send_error(403)
+
+    do_HEAD = do_GET
+
+
+def test_remote_storage_that_refuses_is_tried_once(study):
+    pytest.importorskip("s3fs")
+    manifest = Study(study).manifest()
+    manifest.settings = manifest.settings.model_copy(update={"store": "s3://bucket/studies"})
+    Study(study).save(manifest)
+    (study / "report.html").unlink()
+    with HTTPServer(("127.0.0.1", 0), Refusing) as server:
+        server.paths = []
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        access = {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.server_port}",
+            "AWS_ACCESS_KEY_ID": "test",
+            "AWS_SECRET_ACCESS_KEY": "test",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "no_proxy": "127.0.0.1",
+        }
+        done = command_line("report", study, env=os.environ | access)
+        server.shutdown()
+    page = Path(done.stdout.strip()).read_text(encoding="utf-8")
+    assert drawn(page) == OF_THE_FIT | {"Spectrum"}
+    assert page.count("Left out. Cannot read s3://bucket/studies") == 2
+    assert server.paths
+    assert all("leverage.zarr" in path for path in server.paths)
+
+
+def test_a_study_that_waits_for_its_first_labels(tmp_path):
+    pool = save(make_pool()[["kind", "a"]], tmp_path / "pool.csv")
+    run_study(tmp_path / "lab", pool=pool, target="y", budget=40)
+    page = page_of(tmp_path / "lab")
+    assert "No model yet" in page
+    assert "blank rows of lab/to-label.csv" in page
+    assert "outside the paper&#39;s guarantee" in page
+    assert drawn(page) == OF_THE_CHOICE
+
+
+def test_several_targets_of_one_input_with_failed_rows(tmp_path):
+    frame = make_pool()[["a", "y"]].assign(z=lambda rows: rows["a"] ** 2)
+    frame.loc[frame["a"] > 1, ["y", "z"]] = np.nan
+    study = finished(tmp_path, frame, target=["y", "z"], budget=40)
+    page, evidence = page_of(study), evidence_of(study)
+    assert len(evidence.eigenvalues(evidence.model.outcome.certificate)) == 3
+    assert "How well y is predicted" in page
+    assert "How well z is predicted" in page
+    assert page.count("<img") == 2 * len(OF_THE_FIT) + len(OF_THE_CHOICE)
+    assert "Rows that got no label" in page
+
+
+def test_an_own_basis_with_too_few_labels_for_an_estimate(tmp_path):
+    X = np.random.default_rng(0).normal(size=(200, 2))
+    options = {"budget": 3, "width": 2, "study": tmp_path / "s"}
+    learn(X, lambda rows: X[rows, 0], basis=lambda x: np.column_stack([x, x[:, 0] ** 2]), **options)
+    page = page_of(tmp_path / "s")
+    assert "Left out. The error cannot be estimated" in page
+    assert drawn(page) == OF_THE_CHOICE
+
+
+def test_only_a_few_blocks_of_a_long_pool_are_read(tmp_path, monkeypatch):
+    X = np.random.default_rng(0).normal(size=(30 * 16_384, 1))
+    learn(X, lambda rows: X[rows, 0], budget=60, study=tmp_path / "s", **QUICK)
+    read, reads = Span.read, []
+    monkeypatch.setattr(report_evidence, "MOST_BLOCKS", 4)
+    monkeypatch.setattr(Span, "read", lambda span: reads.append(span) or read(span))
+    page = page_of(tmp_path / "s")
+    assert sum(span.stop - span.start for span in reads if "values" in span.url) == 4 * 16_384
+    assert len(reads) < 30
+    assert "of 60 chosen rows are shown" in page
+
+
+def test_a_folder_that_is_no_study_is_refused(tmp_path):
+    with pytest.raises(InputError, match="not a study"):
+        write_report(Study(tmp_path))
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="there is no chromium on PATH")
+def test_in_a_browser_names_stay_text_and_nothing_is_fetched(original):
+    from playwright.sync_api import sync_playwright
+
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-gpu"]
+    address, requests, complaints = (original / "report.html").as_uri(), [], []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+        page = browser.new_page(viewport={"width": 390, "height": 800})
+        page.on("request", lambda request: requests.append(request.url))
+        # A fetch that the page's own policy blocks shows up only here.
+        page.on("console", lambda message: complaints.append(message.text))
+        page.goto(address)
+        assert page.title() == "study · labelwise"
+        assert page.locator("script, b").count() == 0
+        assert page.locator(".axis").all_inner_texts() == [SCRIPT, MATH]
+        assert CJK in page.inner_text("#how-good")
+        widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
+        assert len(widths) == 6
+        assert min(widths) > 0
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert [url for url in requests if not url.startswith("data:")] == [address]
+    assert complaints == []
