@@ -20,6 +20,7 @@ from labelwise.tasks.status import (
 )
 
 _MOST_LINES = 200
+_NO_BOUND = "No error bound follows"
 _BASIS_TERMS = {
     "dimension": "Dimension p",
     "condition_number": "K, the largest leverage",
@@ -32,10 +33,10 @@ _BASIS_TERMS = {
 
 @dataclass(frozen=True)
 class Page:
-    """`topic` starts the artifact's key."""
+    """`topic` starts the artifact's key, and `headline` stands on its card."""
 
     topic: str
-    title: str
+    headline: str
     parts: Sequence[str]
 
     @property
@@ -84,7 +85,7 @@ def study_pages(study: Study, status: Status) -> list[Page]:
     elif rounds and rounds[-1].certificate:
         pages.append(_certificate_page(rounds[-1].certificate, rounds[-1].certificate.statement))
     elif status.model:
-        pages.append(Page("certificate", "Certificate", [text(status.model.guarantee)]))
+        pages.append(Page("certificate", _NO_BOUND, [text(status.model.guarantee)]))
     pages.append(_labels_page(study, status))
     if status.model or any(each.errors_before for each in rounds):
         pages.append(_error_page(status, rounds))
@@ -94,21 +95,19 @@ def study_pages(study: Study, status: Status) -> list[Page]:
 def pool_page(record: PoolRecord) -> Page:
     features = [(feature.name, feature.kind, feature.missing) for feature in record.features]
     notes = [*record.remarks[:_MOST_LINES], *(growth.statement for growth in record.growth[-3:])]
+    size = f"{record.rows:,} rows, {len(features):,} features"
     return Page(
         "pool",
-        "The pool",
-        [
-            f"{record.rows:,} rows, with {len(features):,} features.",
-            table(["Feature", "Kind", "Missing"], features),
-            *map(text, notes),
-        ],
+        size,
+        [f"{size}.", table(["Feature", "Kind", "Missing"], features), *map(text, notes)],
     )
 
 
 def scores_page(summary: Mapping[str, float | int | None], leverage_url: str) -> Page:
     figures = [(term, summary[name]) for name, term in _BASIS_TERMS.items()]
     where = f"Every row's leverage is in the Zarr array {leverage_url}"
-    return Page("scores", "Scores", [table(["Quantity", "Value"], figures), text(where)])
+    headline = f"Dimension {_cell(summary['dimension'])}, K = {_cell(summary['condition_number'])}"
+    return Page("scores", headline, [table(["Quantity", "Value"], figures), text(where)])
 
 
 def _certificate_page(certificate: Certificate, statement: str) -> Page:
@@ -124,7 +123,9 @@ def _certificate_page(certificate: Certificate, statement: str) -> Page:
         "Bound on the excess error": certificate.bound,
     }
     rows = [(name, value) for name, value in figures.items() if value is not None]
-    return Page("certificate", "Certificate", [text(statement), table(["Quantity", "Value"], rows)])
+    bound = certificate.bound
+    headline = f"Excess error at most {figure(bound)} times the best fit's" if bound else _NO_BOUND
+    return Page("certificate", headline, [text(statement), table(["Quantity", "Value"], rows)])
 
 
 def _labels_page(study: Study, status: Status) -> Page:
@@ -132,7 +133,7 @@ def _labels_page(study: Study, status: Status) -> Page:
     counts = [labels.have, labels.pending, labels.failed, labels.known, labels.budget]
     return Page(
         "labels",
-        "Labels",
+        f"{labels.have:,} bought, {labels.pending:,} pending, {labels.failed:,} failed",
         [
             table(["Bought", "Pending", "Failed", "Known before", "Budget"], [counts]),
             text(describe_cost(status)),
@@ -154,7 +155,9 @@ def _error_page(status: Status, rounds: Sequence[Round]) -> Page:
     words = [say(target) for target in targets for say in (describe_error, describe_model)]
     warnings = [f"Warning: {each}" for each in status.model.warnings] if status.model else []
     header = ["After round", "Target", "Labels", "Estimated RMSE"]
-    return Page("error", "Error by round", [table(header, rows), *map(text, words + warnings)])
+    course = " → ".join(_cell(row[3]) for row in rows if row[1] == rows[0][1])
+    headline = f"RMSE of {_cell(rows[0][1])} by round: {course}" if rows else "No estimate yet"
+    return Page("error", headline, [table(header, rows), *map(text, words + warnings)])
 
 
 def _between(ends: tuple[float, float]) -> str:

@@ -6,7 +6,7 @@ from prefect import flow
 from prefect.client.schemas.objects import State
 from prefect.states import Completed
 
-from labelwise.flows.artifacts import pool_page, scores_page
+from labelwise.flows.artifacts import Page, pool_page, scores_page
 from labelwise.flows.dashboard import DashboardMonitor
 from labelwise.flows.engine import as_task, deployed_job, failed, require_absolute, run_name
 from labelwise.flows.sequence import score_only
@@ -63,13 +63,17 @@ def _score(study: Study, options: dict[str, Any]) -> State[Any]:
     with DashboardMonitor(study) as monitor, deployed_job(study, options, monitor) as job:
         monitor.close_killed_runs()
         monitor.link_dask(job.compute)
-        scoring = score_only(job, as_task)
+        with monitor.following(lambda: _pool_pages(study)):
+            scoring = score_only(job, as_task)
         study.mark("done")
-        if record := read_pool_record(study.path):
-            monitor.publish(pool_page(record))
         leverage = scoring.leverage
-        monitor.publish(scores_page(scoring.summary(), leverage.array.url))
+        monitor.publish(*_pool_pages(study), scores_page(scoring.summary(), leverage.array.url))
     return Completed(
         message=f"Scored {leverage.array.rows:,} rows: dimension {scoring.whitener.rank:,}, "
         f"K = {figure(leverage.maximum)}."
     )
+
+
+def _pool_pages(study: Study) -> list[Page]:
+    record = read_pool_record(study.path)
+    return [pool_page(record)] if record else []

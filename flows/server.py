@@ -36,6 +36,7 @@ TEMPORARY_SETTINGS = {
 LASTING_SETTINGS = {
     "PREFECT_SERVER_UI_ENABLED": "true",
     "PREFECT_SERVER_SERVICES_SCHEDULER_ENABLED": "true",
+    "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
     # Enough to bridge the scheduler's minute; an hour of coming runs would bury the real ones.
     "PREFECT_SERVER_SERVICES_SCHEDULER_MIN_SCHEDULED_TIME": "PT90S",
     # Leases kept in memory would leak a deployment's concurrency slot at each restart.

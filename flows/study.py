@@ -103,13 +103,15 @@ def _advance(job: Job, monitor: DashboardMonitor) -> RunState[Any]:
     if before.state == "interrupted":
         monitor.close_killed_runs()
     monitor.link_dask(job.compute)
+    onlooker = Study(study.path)  # a ledger of its own, for the other thread
     try:
-        after = _status(study, _run_and_report(job, as_task))
+        with monitor.following(lambda: study_pages(onlooker, status_of(onlooker))):
+            after = _status(study, _run_and_report(job, as_task))
     except LabelwiseError as error:
         with suppress(LabelwiseError):
-            _publish(study, monitor, _status(study, "failed", str(error)))
+            monitor.publish(*study_pages(study, _status(study, "failed", str(error))))
         raise
-    _publish(study, monitor, after)
+    monitor.publish(*study_pages(study, after))
     summary = f"{after.state.capitalize()}: {describe_cost(after)}"
     if after == before:
         return Completed(message=f"Nothing new. {summary}")
@@ -128,11 +130,6 @@ def _run_and_report(job: Job, stage: Stage) -> State:
     job.study.mark(state)
     refresh_report(job, state, stage)
     return state
-
-
-def _publish(study: Study, monitor: DashboardMonitor, status: Status) -> None:
-    for page in study_pages(study, status):
-        monitor.publish(page)
 
 
 def _status(study: Study, state: State, error: str | None = None) -> Status:

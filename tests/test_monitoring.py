@@ -1,0 +1,199 @@
+"""What `labelwise run` shows in a real Prefect server, and that it does not depend on one."""
+
+import contextlib
+import os
+import re
+import signal
+import socket
+import subprocess
+import threading
+import time
+from xml.etree import ElementTree
+
+import httpx
+import pytest
+from markdown_it import MarkdownIt
+from support import LABELWISE, command_line, make_pool, save, wait_until
+
+from labelwise.flows.artifacts import study_key, table, text
+from labelwise.storage.study import Study
+from labelwise.tasks.status import status_of
+
+AWKWARD = "a|b <b>é</b> *{x}* [l](http://x) `c` \\ &amp; _u_"
+# A simulator that answers only once the file "go" exists.
+GATED = "sh -c 'touch called; until test -e go; do sleep 0.05; done; echo $0' {a}"
+
+
+class Api:
+    """Task runs, logs and events reach the database a little after a run ends."""
+
+    def __init__(self, url):
+        self.url = url
+        self.http = httpx.Client(base_url=url, trust_env=False, timeout=60)
+
+    def find(self, kind, **query):
+        return self.http.post(f"/{kind}/filter", json=query).raise_for_status().json()
+
+    def until(self, condition):
+        return wait_until(lambda: condition() or time.sleep(0.2))
+
+    def runs(self, study, *states):
+        found = self.find("flow_runs", sort="START_TIME_ASC")
+        ours = [run for run in found if run["parameters"].get("study") == str(study)]
+        return [run for run in ours if not states or run["state_name"] in states]
+
+    def of_run(self, kind, run):
+        if kind == "logs":
+            return self.find(kind, logs={"flow_run_id": {"any_": [run["id"]]}})
+        return self.find(kind, flow_runs={"id": {"any_": [run["id"]]}})
+
+    def artifacts(self, run):
+        return {each["key"].split("-")[0]: each for each in self.of_run("artifacts", run)}
+
+    def events(self, study):
+        resource = {"id": [f"labelwise.study.{study_key(Study(study))}"]}
+        found = self.find("events", filter={"resource": resource, "order": "ASC"})["events"]
+        return [(each["event"].removeprefix("labelwise.study."), each["payload"]) for each in found]
+
+
+@pytest.fixture
+def api(prefect_server):
+    return Api(prefect_server)
+
+
+def rendered(markdown):
+    return ElementTree.fromstring(f"<div>{MarkdownIt().enable('table').render(markdown)}</div>")
+
+
+def cells(markdown):
+    return [[cell.text for cell in row] for row in rendered(markdown).iter("tr")]
+
+
+@contextlib.contextmanager
+def gated_run(folder, **environment):
+    save(make_pool(), folder / "pool.csv")
+    options = ["--pool", "pool.csv", "--target", "y", "--budget", "12", "--family", "linear"]
+    with subprocess.Popen(
+        [*LABELWISE, "run", "study", *options, "--command", GATED],
+        cwd=folder,
+        env=os.environ | environment,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as run:
+        try:
+            wait_until(lambda: (folder / "called").exists() or run.poll() is not None)
+            yield run
+        finally:
+            run.kill()
+
+
+@contextlib.contextmanager
+def relay(url):
+    """Another address for a server, and a function that cuts it off."""
+    listener = socket.create_server(("127.0.0.1", 0))
+    sockets = [listener]
+
+    def pump(source, sink):
+        with contextlib.suppress(OSError):
+            while data := source.recv(65536):
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_WR)
+
+    def accept():
+        with contextlib.suppress(OSError):
+            while True:
+                ends = [listener.accept()[0], socket.create_connection(("127.0.0.1", port))]
+                sockets.extend(ends)
+                for pair in (ends, ends[::-1]):
+                    threading.Thread(target=pump, args=pair, daemon=True).start()
+
+    def cut():
+        for each in sockets:
+            with contextlib.suppress(OSError), each:
+                each.shutdown(socket.SHUT_RDWR)
+
+    port = httpx.URL(url).port
+    threading.Thread(target=accept, daemon=True).start()
+    try:
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}/api", cut
+    finally:
+        cut()
+
+
+@pytest.mark.parametrize("words", [AWKWARD, "# x", "- x", "![i](x)", "<script>", "~~x~~", "a\\|"])
+def test_users_text_stays_text(words):
+    assert cells(table(["name", "n"], [(words, 1200)])) == [["name", "n"], [words, "1,200"]]
+    assert [(part.tag, part.text, len(part)) for part in rendered(text(words))] == [("p", words, 0)]
+
+
+def test_keys_are_plain_and_tell_folders_apart(tmp_path):
+    names = ["a/Größe {1}", "b/Größe {1}", "研究", "x" * 200]
+    keys = {study_key(Study(tmp_path / name)) for name in names}
+    assert len(keys) == 4 and all(re.fullmatch("[a-z0-9][a-z0-9-]{6,50}", key) for key in keys)
+
+
+def test_a_run_shows_its_stages_artifacts_and_events(api, tmp_path):
+    study, frame = tmp_path / "trial {1} <é> & 5%", make_pool().rename(columns={"a": AWKWARD})
+    frame.loc[::5, "y"] = None
+    pool = save(frame.assign(constant=1), tmp_path / "pool.parquet")
+    options = ["--pool", pool, "--labels", pool, "--target", "y", "--family", "linear"]
+    command_line("run", study, *options, "--budget", 40, "--sampler", "bss")
+    status, (run,) = status_of(Study(study)), api.runs(study)
+    assert (run["name"], run["state_name"]) == (study.name, "Completed")
+    assert run["parameters"] == {"study": str(study)} and (study / "report.html").is_file()
+
+    shown = api.artifacts(run)
+    assert shown.keys() == {"pool", "certificate", "labels", "error", "progress"}
+    assert [AWKWARD, "number", "0"] in cells(shown["pool"]["data"])
+    assert ["Sampler", "bss"] in cells(shown["certificate"]["data"])
+    assert cells(shown["labels"]["data"])[1][:3] == ["40", "0", str(status.labels.failed)]
+    rmse = status.model.targets[0].error.rmse
+    assert cells(shown["error"]["data"])[-1] == [str(status.rounds), "y", "40", f"{rmse:.3g}"]
+    assert shown["progress"]["data"] == 100
+
+    # A run with nothing new, whose report cannot be written; then one with bad input.
+    (study / "report.html").unlink()
+    (study / "report.html").mkdir()
+    assert "The report was not written" in command_line("run", study).stderr
+    (study / "report.html").rmdir()
+    save(frame.assign(constant=1).iloc[:500], pool)
+    refusal = command_line("run", study, expect=2).stderr.splitlines()[-1]
+    _, idle, refused = api.runs(study)
+    assert idle["state_name"] == "Completed" and "Nothing new" in idle["state"]["message"]
+    assert refused["state_name"] == "Failed" and refusal == f"Error: {refused['state']['message']}"
+    assert "The pool has changed" in (study / "report.html").read_text()
+    assert not any("Traceback" in line["message"] for line in api.of_run("logs", refused))
+    assert any("'constant' is not used" in line["message"] for line in api.of_run("logs", run))
+
+    stages = {each["name"] for each in api.of_run("task_runs", run)}
+    assert {"Read the pool", "Choose rows, round 1", "Fit the model", "Write the report"} <= stages
+    *failures, (last, payload) = api.events(study)
+    assert (last, payload["labels"]["have"], payload["rmse"]) == ("finished", 40, {"y": rmse})
+    assert {kind for kind, _ in failures} == {"labels-failed"}
+    assert sum(details["failed"] for _, details in failures) == status.labels.failed
+
+
+def test_a_long_run_is_shown_as_it_goes_and_sigterm_interrupts_it(api, tmp_path):
+    with gated_run(tmp_path) as process:
+        (run,) = api.runs(tmp_path / "study", "Running")
+        api.until(
+            lambda: "12 pending" in api.artifacts(run).get("labels", {}).get("description", "")
+        )
+        assert "0 of 12" in api.artifacts(run)["progress"]["description"]
+        process.send_signal(signal.SIGTERM)
+        assert "Traceback" not in process.communicate(timeout=60)[1] and process.returncode
+    status = status_of(Study(tmp_path / "study"))
+    assert (status.state, status.labels.pending) == ("interrupted", 12)
+    assert api.runs(tmp_path / "study", "Crashed")
+
+
+def test_a_run_outlives_its_api(api, tmp_path):
+    with relay(api.url) as (url, cut), gated_run(tmp_path, PREFECT_API_URL=url) as process:
+        cut()
+        (tmp_path / "go").touch()
+        errors = process.communicate(timeout=120)[1]
+    assert process.returncode == 0 and "Traceback" not in errors, errors
+    assert "Prefect could not record this run" in errors
+    status = status_of(Study(tmp_path / "study"))
+    assert (status.state, status.labels.have) == ("done", 12)
+    assert (tmp_path / "study/report.html").is_file()
