@@ -1,6 +1,5 @@
 """A fitted model as users see it: it takes arrays and data frames in the pool's own columns."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,13 +23,13 @@ class RecoveredNetwork:
     """
 
     def __init__(self, stored: StoredModel) -> None:
-        self._stored, (network,) = replace(stored, by_network=True), stored.networks
+        self._stored, (network,) = stored, stored.networks
         self.W, self.b, self.a, self.c = network.W, network.b, network.a, network.c
         self.activation = network.activation
         self.residual = stored.outcome.targets[0].recovery_residual
 
     def predict(self, X: Any) -> Floats:
-        return self._stored.values(raw_rows(self._stored, X))[:, 0]
+        return self._stored.network_values(raw_rows(self._stored, X))[:, 0]
 
 
 class Model:

@@ -123,6 +123,19 @@ class Encoding:
         inputs[np.isnan(inputs)] = 0
         return inputs
 
+    def with_usual_levels(self, raw: Floats) -> Floats:
+        """Raw rows with the commonest level in place of any that the pool never had.
+
+        A polynomial is arbitrary between the levels, where a mean would lie.
+        """
+        raw, levels = raw.copy(), self.operation == Operation.LEVEL
+        for column in np.unique(self.source[levels]):
+            own, codes = levels & (self.source == column), raw[:, column]
+            may_be_missing = Operation.MISSING in self.operation[self.source == column]
+            unseen = codes < 0 if may_be_missing else ~(codes >= 0)
+            codes[unseen] = self.parameter[own][np.argmax(self.center[own])]
+        return raw
+
     def without_first_levels(self) -> Self:
         """Drop one level of each category; beside a constant, the span stays the same."""
         keep = (self.operation != Operation.LEVEL) | (self.parameter != 0)

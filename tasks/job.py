@@ -13,7 +13,7 @@ from labelwise.numerics.arrays import Floats, Ints, RowFunction
 from labelwise.numerics.errors import InputError
 from labelwise.storage.blocks import BlockArray, Span
 from labelwise.storage.records import Arrays, read_checkpoint, write_arrays
-from labelwise.storage.settings import Settings, is_remote
+from labelwise.storage.settings import Settings, flag, is_remote
 from labelwise.storage.study import Study
 from labelwise.storage.tables import ReadOptions
 from labelwise.tasks.compute import Compute
@@ -106,8 +106,10 @@ def read_options(settings: Settings) -> ReadOptions:
     try:
         return ReadOptions(**settings.model_dump(include=set(ReadOptions.model_fields)))
     except ValidationError as error:
-        causes = (str(problem["msg"]).removeprefix("Value error, ") for problem in error.errors())
-        raise InputError(" ".join(causes)) from None
+        problem = error.errors()[0]
+        remedy = problem["msg"].removeprefix("Value error, ")
+        option = flag(str(problem["loc"][0]))
+        raise InputError(f"{option} cannot be {problem['input']!r}: {remedy}.") from None
 
 
 def split_by_span(spans: Sequence[Span], rows: Ints) -> list[tuple[Span, Ints]]:

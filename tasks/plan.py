@@ -178,7 +178,8 @@ def describe_plan(plan: Plan) -> str:
         lines.append(f"Draws that would guarantee an excess error of {plan.epsilon:g}: {counts}.")
     lines.append(
         f"Labelling aside, expect about {_duration(needs.seconds)} on this machine, "
-        f"{needs.memory_bytes / 1e6:,.0f} MB of memory and {figure(needs.disk_bytes / 1e6)} MB of disk."
+        f"{needs.memory_bytes / 1e6:,.0f} MB of memory and "
+        f"{figure(needs.disk_bytes / 1e6)} MB of disk."
     )
     return "\n".join(lines)
 

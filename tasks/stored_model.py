@@ -59,6 +59,9 @@ class StoredModel:
         parts = [self._values(tile, self.encoding(tile)) for tile in self._tiles(raw)]
         return np.concatenate(parts)
 
+    def network_values(self, raw: Floats) -> Floats:
+        return replace(self, by_network=True).values(raw)
+
     def predict(self, raw: Floats) -> Prediction:
         parts = []
         categories = [column.kind == "category" for column in self.schema.columns]
@@ -82,6 +85,8 @@ class StoredModel:
             return np.empty((0, len(self.fits)))
         if self.by_network:
             return np.column_stack([network.predict(inputs) for network in self.networks])
+        if isinstance(self.basis, int) and self.basis > 1:
+            raw = self.encoding.with_usual_levels(raw)
         return np.column_stack(
             [
                 fit.predictor.predict(inputs)

@@ -7,6 +7,9 @@ import sys
 import pytest
 from hypothesis import settings
 
+# Tests run side by side, where BLAS threads would only wait for each other.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 

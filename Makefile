@@ -1,0 +1,40 @@
+# Needs only Python 3.11 or later. Everything is installed into .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+# Strict editable mode links file by file, so adding or removing one calls for a reinstall.
+PACKAGES := api flows tasks storage storage/tables numerics
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
+	--constraint constraints.txt --reinstall-package labelwise \
+	--config-settings-package labelwise:editable_mode=strict
+
+.PHONY: demo test lint install constraints
+
+demo: install
+	$(BIN)/labelwise demo
+
+test: .venv/.dev
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: .venv/.installed
+
+constraints: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet pyproject.toml --extra dev --universal --python-version 3.11 \
+		--no-header --no-annotate --no-emit-package labelwise --output-file constraints.txt
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
+
+.venv/.installed: pyproject.toml constraints.txt $(PACKAGES) | $(BIN)/uv
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/.dev: pyproject.toml constraints.txt $(PACKAGES) | $(BIN)/uv
+	$(INSTALL) --editable '.[dev]'
+	touch $@ .venv/.installed
