@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
-from scipy.optimize import minimize
 
 from labelwise.numerics.arrays import Floats
 from labelwise.numerics.network import Activation, Network, activate
@@ -18,7 +17,9 @@ _FOLDS = 5
 _STAGES = 3
 _GAUSS_NEWTON_LABELS = 1024
 _GAUSS_NEWTON_STEPS = 30
-_QUASI_NEWTON_STEPS = 400
+_ADAM_STEPS = 4000
+_BATCH = 256
+_LEARNING_RATE = 0.25
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ def train_committee(
     inputs = _with_ones(warp(Z) * scales)
     folds = rng.permutation(len(Z)) % _FOLDS
     nets = [_Net(initial_weights(Z.shape[1], width, rng), 0.0) for _ in range(min(_FOLDS, len(Z)))]
-    train = _gauss_newton if len(Z) <= _GAUSS_NEWTON_LABELS else _quasi_newton
+    train = _gauss_newton if len(Z) <= _GAUSS_NEWTON_LABELS else _adam
     for _ in range(_STAGES):
         penalty = max(decay * error, 1e-9)
         residuals = np.empty(len(Z))
@@ -164,24 +165,27 @@ def _gauss_newton(
     return net
 
 
-def _quasi_newton(
+def _adam(
     inputs: Floats, targets: Floats, net: _Net, activation: Activation, penalty: float
 ) -> _Net:
-    """L-BFGS in single precision, for more labels than a Gauss–Newton step can afford."""
-    inputs, targets = inputs.astype(np.float32), targets.astype(np.float32)
-
-    def loss_and_gradient(flat: Floats) -> tuple[float, Floats]:
-        weights = flat[:-1].reshape(net.weights.shape).astype(np.float32)
-        loss, gradient = penalty * float(flat @ flat), penalty * flat
-        for tile in tiles(len(inputs), len(weights[0])):
-            output, hidden, slopes = _forward(inputs[tile], weights, activation)
-            excess = output + np.float32(flat[-1]) - targets[tile]
-            first = inputs[tile].T @ (slopes * excess[:, None])
-            gradient += np.concatenate([first.ravel(), excess @ hidden, [excess.sum()]])
-            loss += float(np.square(excess).sum(dtype=np.float64))
-        return loss / 2, gradient
-
-    start = np.append(net.weights, net.offset)
-    options = {"maxiter": _QUASI_NEWTON_STEPS}
-    flat = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options).x
-    return _Net(flat[:-1].reshape(net.weights.shape), float(flat[-1]))
+    """Adam in single precision, for more labels than a Gauss–Newton step can afford."""
+    batches = max(1, len(inputs) // _BATCH)
+    # Strided, so that each batch holds rows from every round.
+    rows = [inputs[first::batches].astype(np.float32) for first in range(batches)]
+    wanted = [targets[first::batches].astype(np.float32) for first in range(batches)]
+    flat = np.append(net.weights, net.offset).astype(np.float32)
+    weights = flat[:-1].reshape(net.weights.shape)
+    momentum, square = np.zeros_like(flat), np.zeros_like(flat)
+    for step in range(_ADAM_STEPS):
+        batch = rows[step % batches]
+        output, hidden, slopes = _forward(batch, weights, activation)
+        excess = output + flat[-1] - wanted[step % batches]
+        first_layer = batch.T @ (slopes * excess[:, None])
+        gradient = np.concatenate([first_layer.ravel(), excess @ hidden, excess.sum(keepdims=True)])
+        gradient += penalty / batches * flat
+        gradient += 1e-12  # keeps idle weights from turning subnormal, which is slow
+        momentum += 0.1 * (gradient - momentum)
+        square += 0.01 * (gradient * gradient - square)
+        rate = _LEARNING_RATE * min(step / 100, 1 - step / _ADAM_STEPS)
+        flat -= rate * momentum / (np.sqrt(square) + 1e-6)
+    return _Net(weights.astype(np.float64), float(flat[-1]))

@@ -98,13 +98,12 @@ def nystrom(covariance: Covariance, anchors: Floats, *, noise: Floats | float = 
 
 def condition(covariance: Covariance, Z: Floats, *, anchors: int = _ANCHORS) -> Nystrom:
     """Features whose inner products are the covariance that labels at Z explain."""
-    points = covariance.embed(Z)
-    if len(points) <= anchors:
-        return nystrom(covariance, points, noise=covariance.noise)
-    basis = nystrom(covariance, _spaced(points, anchors))
+    if len(Z) <= anchors:
+        return nystrom(covariance, covariance.embed(Z), noise=covariance.noise)
+    basis = nystrom(covariance, covariance.embed(_spaced(Z, anchors)))
     information = np.zeros((anchors, anchors))
-    for tile in tiles(len(points), anchors, least=1024):
-        features = basis.of_points(points[tile])
+    for tile in tiles(len(Z), anchors, least=1024):
+        features = basis(Z[tile])
         information += features.T @ features
     strengths, axes = np.linalg.eigh(information)
     strengths = np.maximum(strengths, 0)
@@ -114,37 +113,38 @@ def condition(covariance: Covariance, Z: Floats, *, anchors: int = _ANCHORS) -> 
 
 def regress(covariance: Covariance, Z: Floats, targets: Floats, noise: Floats) -> Regression:
     """The posterior mean, given each label's noise variance."""
+    if len(Z) > EXACT_LABELS:
+        return regress_on_anchors(covariance, Z, targets, noise, _ANCHORS)
     points = covariance.embed(Z)
-    if len(points) > EXACT_LABELS:
-        return regress_on_anchors(covariance, points, targets, noise, _ANCHORS)
     root = nystrom(covariance, points, noise=noise).root
     weights = root @ (targets @ root)
     return Regression(points, weights, weights / np.einsum("ij,ij->i", root, root))
 
 
 def regress_on_anchors(
-    covariance: Covariance, points: Floats, targets: Floats, noise: Floats, anchors: int
+    covariance: Covariance, Z: Floats, targets: Floats, noise: Floats, anchors: int
 ) -> Regression:
     """Ridge regression on Nyström features; the variance that they miss counts as noise."""
-    basis = nystrom(covariance, _spaced(points, anchors))
-    features = np.empty((len(points), anchors))
-    noise = noise + _ANCHOR_JITTER * covariance.diagonal(points)
-    for tile in tiles(len(points), anchors, least=512):
-        features[tile] = basis.of_points(points[tile])
-        noise[tile] += basis.unexplained(points[tile], features[tile])
+    basis = nystrom(covariance, covariance.embed(_spaced(Z, anchors)))
+    features, noise = np.empty((len(Z), anchors)), noise.copy()
+    for tile in tiles(len(Z), anchors, least=512):
+        points = covariance.embed(Z[tile])
+        features[tile] = basis.of_points(points)
+        noise[tile] += basis.unexplained(points, features[tile])
+        noise[tile] += _ANCHOR_JITTER * covariance.diagonal(points)
     deviation = np.sqrt(noise)
     features /= deviation[:, None]
     precision = features.T @ features
     precision.flat[:: anchors + 1] += 1 + JITTER * np.trace(precision)
     root = lapack.dtrtri(cholesky(precision, overwrite_a=True), overwrite_c=True)[0]
     coefficients = root @ ((targets / deviation) @ features @ root)
-    leverage = np.empty(len(points))
-    for tile in tiles(len(points), anchors, least=512):
+    leverage = np.empty(len(Z))
+    for tile in tiles(len(Z), anchors, least=512):
         leverage[tile] = np.square(features[tile] @ root).sum(axis=1)
     residuals = (targets - deviation * (features @ coefficients)) / np.maximum(1 - leverage, 1e-9)
     return Regression(basis.anchors, basis.root @ coefficients, residuals)
 
 
-def _spaced(points: Floats, count: int) -> Floats:
+def _spaced(Z: Floats, count: int) -> Floats:
     """Rows from every round of labelling."""
-    return points[np.arange(count) * len(points) // count]
+    return Z[np.arange(count) * len(Z) // count]

@@ -59,7 +59,7 @@ def test_leave_one_out_residuals_match_refits():
         weights = regress(kernel, Z[rest], Y[rest], noise[rest]).weights
         guess = kernel.between(points[[row]], points[rest]) @ weights
         assert residuals[row] == pytest.approx(Y[row] - guess[0])
-    with_all_anchors = regress_on_anchors(kernel, points, Y, noise, 60).residuals
+    with_all_anchors = regress_on_anchors(kernel, Z, Y, noise, 60).residuals
     np.testing.assert_allclose(with_all_anchors, residuals, atol=1e-4)
 
 

@@ -185,7 +185,10 @@ def test_awkward_labels_give_a_usable_predictor(case, family):
 
 
 @pytest.mark.parametrize("activation", ["relu", "sigmoid", "tanh", "polynomial"])
-def test_networks_train_with_every_activation(activation):
+@pytest.mark.parametrize("gauss_newton_labels", [0, 1000])
+def test_networks_train_with_every_activation(monkeypatch, activation, gauss_newton_labels):
+    monkeypatch.setattr(committee, "_GAUSS_NEWTON_LABELS", gauss_newton_labels)
+    monkeypatch.setattr(committee, "_ADAM_STEPS", 500)
     y = POOL[:, 0] * POOL[:, 1] + POOL[:, 2]
     predictor = fit(POOL[:100], y[:100], "network", activation=activation)
     assert rmse(predictor.predict(POOL), y) < 0.25 * y.std()
@@ -197,7 +200,7 @@ def test_the_paths_for_many_labels_learn_too(monkeypatch, family):
     monkeypatch.setattr(posterior, "EXACT_LABELS", 100)
     monkeypatch.setattr(posterior, "_ANCHORS", 90)
     monkeypatch.setattr(committee, "_GAUSS_NEWTON_LABELS", 100)
-    monkeypatch.setattr(committee, "_QUASI_NEWTON_STEPS", 100)
+    monkeypatch.setattr(committee, "_ADAM_STEPS", 500)
     y = ridge(POOL) + 0.05 * np.random.default_rng(4).normal(size=700)
     predictor = fit(POOL[:400], y[:400], family)
     assert rmse(predictor.predict(POOL[400:]), y[400:]) < 0.1
