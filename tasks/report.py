@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from labelwise.numerics.certificate import Certificate
 from labelwise.storage.pool_record import PoolRecord, read_pool_record
@@ -154,8 +154,6 @@ def _without_folders(known: list[str], text: str) -> str:
 
 
 def _with_commands(text: str) -> Markup:
-    parts = re.split(r"`(labelwise [^`]*)`", text)
-    return Markup().join(
-        Markup("<code>{}</code>").format(part) if place % 2 else part
-        for place, part in enumerate(parts)
-    )
+    """Set commands as code, and keep each option on one line."""
+    page = re.sub(r"`(labelwise [^`]*)`", r"<code>\1</code>", str(escape(text)))
+    return Markup(re.sub(r"(?<!\S)--[a-z][a-z-]*", r'<span class="option">\g<0></span>', page))
