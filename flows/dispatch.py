@@ -6,6 +6,7 @@ one process at a time, overdue runs count as one, and the study's lock does the 
 """
 
 import os
+import subprocess
 import sys
 import tempfile
 import time
@@ -15,6 +16,7 @@ from datetime import UTC, datetime, timedelta
 from uuid import UUID
 
 import httpx
+import psutil
 from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas.filters import DeploymentFilter
 from prefect.client.schemas.objects import FlowRun
@@ -36,6 +38,7 @@ from labelwise.tasks.guard import Guarded, describe_exit
 _TAG = "labelwise-serve"
 _POLL_SECONDS = 1.0
 _STOP_SECONDS = 10.0
+_GRACE_SECONDS = 3.0
 _MOST_STARTING = 2
 _ABANDONED_AFTER = timedelta(minutes=1)
 _API_ERRORS = (httpx.HTTPError, ObjectNotFound)
@@ -51,7 +54,7 @@ class _Process:
             [sys.executable, "-P", "-m", "prefect.engine", str(run)],
             env={"PREFECT_CLIENT_MAX_RETRIES": "2", **os.environ},
             stderr=self._errors.fileno(),
-            grace=_STOP_SECONDS,
+            grace=_GRACE_SECONDS,
         )
 
     @property
@@ -65,6 +68,12 @@ class _Process:
         return " ".join([f"Its process {describe_exit(self.status or 0)}.", *last_words])
 
     def stop(self) -> None:
+        """The run is asked first, so that it winds down its own workers and simulators."""
+        with suppress(psutil.Error, subprocess.TimeoutExpired):
+            if self.status is None:
+                for engine in psutil.Process(self._program.process.pid).children():
+                    engine.terminate()
+                self._program.process.wait(_STOP_SECONDS)
         self._program.stop()
         self._errors.close()
 

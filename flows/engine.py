@@ -104,5 +104,5 @@ def mark_crashed(client: SyncPrefectClient, run: UUID, message: str = KILLED) ->
     wanted = {"state": UNFINISHED, "flow_run_id": {"any_": [run]}}
     query = TaskRunFilter.model_validate(wanted).model_dump(mode="json", exclude_unset=True)
     for stage in client.request("POST", "/task_runs/filter", json={"task_runs": query}).json():
-        client.set_task_run_state(stage["id"], Crashed(message=message), force=True)
+        client.set_task_run_state(UUID(stage["id"]), Crashed(message=message), force=True)
     client.set_flow_run_state(run, Crashed(message=message), force=True)

@@ -15,6 +15,7 @@ DEFAULTS = {
     # Only the console is silenced, so that run logs still reach the UI. Choosing a log level
     # shows a wish to see them.
     ("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "PREFECT_LOGGING_LEVEL"): "CRITICAL",
+    ("PREFECT_INTERNAL_LOGGING_LEVEL", "PREFECT_LOGGING_INTERNAL_LEVEL"): "CRITICAL",
 }
 LOOPBACK = ("127.0.0.1", "localhost")
 

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import fcntl
 import http.client
+import logging
 import os
 import re
 import signal
@@ -95,7 +96,7 @@ def lasting_server(port: int | None = None) -> Iterator[Api]:
 
 @contextlib.contextmanager
 def impatient_client() -> Iterator[None]:
-    """Give up on a lost API in seconds. Prefect would spend a minute on each request, and seven
+    """Give up sooner on a lost API. Prefect would spend a minute on each request, and seven
     seconds on each queued event. Events that were not delivered go out again with the next."""
     from prefect.events.clients import PrefectEventsClient
     from prefect.events.worker import EventsWorker, emit_events_to_cloud
@@ -126,6 +127,8 @@ def _pointed_at(url: str) -> Iterator[None]:
 
     before = os.environ.get("PREFECT_API_URL")
     os.environ["PREFECT_API_URL"] = url
+    # Otherwise Prefect prints a complaint for each batch of logs that a lost API does not take.
+    complaining, logging.raiseExceptions = logging.raiseExceptions, False
     try:
         refresh_global_settings_context()
         with temporary_settings({"api.url": url}):
@@ -135,6 +138,7 @@ def _pointed_at(url: str) -> Iterator[None]:
                 APILogWorker.drain_all(timeout=FLUSH_SECONDS)
                 EventsWorker.drain_all(timeout=FLUSH_SECONDS)
     finally:
+        logging.raiseExceptions = complaining
         os.environ.pop("PREFECT_API_URL", None)
         if before is not None:
             os.environ["PREFECT_API_URL"] = before

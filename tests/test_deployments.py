@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -40,17 +41,15 @@ def test_a_worker_runs_both_deployments(prefect_server, tmp_path):
     settings = {
         "PREFECT_API_URL": prefect_server,
         "PREFECT_HOME": str(tmp_path / "prefect"),
+        "PREFECT_WORKER_QUERY_SECONDS": "1",
         "DO_NOT_TRACK": "1",
         "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
         "LABELWISE_STUDY": str(study),
     }
 
-    def prefect(*arguments):
-        command = [sys.executable, "-m", "prefect", "--no-prompt", *map(str, arguments)]
-        done = subprocess.run(
-            command, env=os.environ | settings, cwd=tmp_path, capture_output=True, timeout=300
-        )
-        assert done.returncode == 0, done.stdout + done.stderr
+    prefect = [sys.executable, "-m", "prefect", "--no-prompt"]
+    worker = [*prefect, "worker", "start", "--pool", "labelwise", "--type", "process"]
+    where = {"env": os.environ | settings, "cwd": tmp_path}
 
     def start(name, **parameters):
         deployment = api.http.get(f"/deployments/name/{name}").json()
@@ -58,15 +57,17 @@ def test_a_worker_runs_both_deployments(prefect_server, tmp_path):
         api.http.post(path, json={"parameters": parameters}).raise_for_status()
         return deployment
 
-    with dask_cluster(tmp_path) as cluster:
-        prefect("work-pool", "create", "labelwise", "--type", "process")
-        prefect("deploy", "--all", "--prefect-file", PREFECT_FILE)
+    with Guarded(worker, **where), dask_cluster(tmp_path) as cluster:
+        api.until(lambda: api.http.get("/work_pools/labelwise").is_success)
+        deploy = [*prefect, "deploy", "--all", "--prefect-file", PREFECT_FILE]
+        subprocess.run(deploy, check=True, timeout=300, **where)
         scheduled = start("labelwise-study/scheduled-study")
         assert scheduled["schedules"][0]["active"]
         api.http.post(f"/deployments/{scheduled['id']}/pause_deployment").raise_for_status()
         parameters = {"study": str(scored), "pool": str(pool), "target": "y", "family": "linear"}
         start("labelwise-scoring/score-pool", **parameters, scheduler=cluster["address"])
-        prefect("worker", "start", "--pool", "labelwise", "--run-once")
+        for folder in (study, scored):
+            api.until(partial(api.runs, folder, "Completed", "Failed", "Crashed"))
 
     assert api.runs(study, "Completed") and (study / "report.html").is_file()
     (run,) = api.runs(scored, "Completed")

@@ -174,25 +174,37 @@ def test_a_run_shows_its_stages_artifacts_and_events(api, tmp_path):
 
 
 def test_a_long_run_is_shown_as_it_goes_and_sigterm_interrupts_it(api, tmp_path):
+    study = tmp_path / "study"
+    flow = api.http.post("/flows/", json={"name": "labelwise-study"}).json()["id"]
+    for folder in (study, tmp_path / "other/study"):  # what killed runs leave
+        left = {"flow_id": flow, "name": "study", "parameters": {"study": str(folder)}}
+        api.http.post("/flow_runs/", json={**left, "state": {"type": "RUNNING"}}).raise_for_status()
     with gated_run(tmp_path) as process:
-        (run,) = api.runs(tmp_path / "study", "Running")
+        api.until(lambda: api.runs(study, "Crashed"))
+        assert api.runs(tmp_path / "other/study", "Running")
+        (run,) = api.runs(study, "Running")
         api.until(
             lambda: "12 pending" in api.artifacts(run).get("labels", {}).get("description", "")
         )
         assert "0 of 12" in api.artifacts(run)["progress"]["description"]
         process.send_signal(signal.SIGTERM)
         assert "Traceback" not in process.communicate(timeout=60)[1] and process.returncode
-    status = status_of(Study(tmp_path / "study"))
+    status = status_of(Study(study))
     assert (status.state, status.labels.pending) == ("interrupted", 12)
-    assert api.runs(tmp_path / "study", "Crashed")
+    assert len(api.runs(study, "Crashed")) == 2
 
 
 def test_a_run_outlives_its_api(api, tmp_path):
-    with relay(api.url) as (url, cut), gated_run(tmp_path, PREFECT_API_URL=url) as process:
+    with (
+        relay(api.url) as (url, cut),
+        gated_run(tmp_path, PREFECT_API_URL=url, PREFECT_CLIENT_MAX_RETRIES="0") as process,
+    ):
         cut()
         (tmp_path / "go").touch()
         errors = process.communicate(timeout=120)[1]
-    assert process.returncode == 0 and "Traceback" not in errors, errors
+    assert process.returncode == 0 and not re.search("Traceback|ERROR|Error logging", errors), (
+        errors
+    )
     assert "Prefect could not record this run" in errors
     status = status_of(Study(tmp_path / "study"))
     assert (status.state, status.labels.have) == ("done", 12)

@@ -15,6 +15,7 @@ from test_monitoring import GATED, Api
 from labelwise.flows.serving import serve_studies
 from labelwise.numerics.errors import InputError
 from labelwise.storage.study import Study
+from labelwise.tasks.report import write_report
 from labelwise.tasks.status import status_of
 
 
@@ -25,9 +26,7 @@ def waiting_study(folder, **options):
 
 
 def files_of(study):
-    found = [
-        path for path in study.rglob("*") if path.is_file() and not path.name.startswith("run.")
-    ]
+    found = [path for path in study.rglob("*") if path.is_file()]
     return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in found}
 
 
@@ -71,14 +70,14 @@ def test_bad_input_is_refused_before_a_server_starts(tmp_path):
 
 def test_a_schedule_takes_in_labels_and_new_rows(prefect_server, tmp_path):
     study = waiting_study(tmp_path, allowance=5)
+    write_report(Study(study))
+    before = files_of(study)
     with serving(study, "--every", 2, PREFECT_API_URL=prefect_server) as (serve, api):
         api.until(lambda: api.runs(study, "Completed"))
-        before, ended = files_of(study), len(api.runs(study, "Completed"))
-        api.until(lambda: len(api.runs(study, "Completed")) > ended)
-        assert files_of(study) == before and study / "report.html" in before
+        assert files_of(study) == before
 
         sheet = pd.read_csv(study / "to-label.csv")
-        command_line("label", study, save(sheet.assign(y=truth(sheet)), tmp_path / "filled.csv"))
+        save(sheet.assign(y=truth(sheet)), tmp_path / "filled.csv").rename(study / "to-label.csv")
         api.until(lambda: api.events(study))
         assert status_of(Study(study)).model.targets[0].labels == 12
         assert (study / "report.html").read_bytes() != before[study / "report.html"][0]
