@@ -155,8 +155,8 @@ def _error_page(status: Status, rounds: Sequence[Round]) -> Page:
     words = [say(target) for target in targets for say in (describe_error, describe_model)]
     warnings = [f"Warning: {each}" for each in status.model.warnings] if status.model else []
     header = ["After round", "Target", "Labels", "Estimated RMSE"]
-    course = " → ".join(_cell(row[3]) for row in rows if row[1] == rows[0][1])
-    headline = f"RMSE of {_cell(rows[0][1])} by round: {course}" if rows else "No estimate yet"
+    course = [_cell(row[3]) for row in rows if row[1] == rows[0][1]]
+    headline = f"RMSE {' → '.join(course[-3:])}" if rows else "No estimate yet"
     return Page("error", headline, [table(header, rows), *map(text, words + warnings)])
 
 

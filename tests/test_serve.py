@@ -26,7 +26,7 @@ def waiting_study(folder, **options):
 
 
 def files_of(study):
-    found = [path for path in study.rglob("*") if path.is_file()]
+    found = [path for path in study.rglob("*") if path.is_file() and path.suffix != ".lock"]
     return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in found}
 
 
