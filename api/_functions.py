@@ -148,8 +148,6 @@ def _location(X: Any) -> str | None:
 
 def _unused_name(X: Any) -> str:
     """The target is never a feature, so its default name must not be that of a column."""
-    taken = {str(name).strip().casefold() for name in getattr(X, "columns", ())}
-    name = "(label)" if _location(X) else "y"
-    while name in taken:
-        name += "_"
-    return name
+    columns = getattr(X, "column_names", getattr(X, "columns", X if isinstance(X, dict) else ()))
+    names = {str(name).strip(" _").casefold() for name in columns}
+    return "(label)" if "y" in names or _location(X) else "y"

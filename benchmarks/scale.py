@@ -103,9 +103,7 @@ def main():
     folder = arguments.folder.absolute()
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "oracle.py").write_text(ORACLE)
-    print(
-        "| source | family | rows | run | peak | predict | peak | disk | plan ÷ run |"
-    )
+    print("| source | family | rows | run | peak | predict | peak | disk | plan ÷ run |")
     print("|---" * 9 + "|")
     growth = []
     for case in arguments.cases:

@@ -56,7 +56,12 @@ def filesystem(url: str) -> tuple[Any, str]:
 
 def exists(url: str) -> bool:
     found, path = filesystem(url)
-    return bool(found.exists(path))
+    try:
+        return bool(found.exists(path))
+    except Exception as error:
+        if not is_remote(url):
+            raise
+        raise LabelwiseError(f"Cannot read {url}: {_remote_advice(error)}") from None
 
 
 def remove(url: str) -> None:
@@ -71,6 +76,7 @@ def is_zarr(url: str) -> bool:
 
 
 def create_array(url: str, shape: tuple[int, ...], block_rows: int) -> zarr.Array[Any]:
+    _reach(url)
     try:
         return zarr.create_array(
             url,
@@ -89,12 +95,19 @@ def create_array(url: str, shape: tuple[int, ...], block_rows: int) -> zarr.Arra
 
 
 def open_array(url: str, *, writable: bool = False) -> zarr.Array[Any]:
+    _reach(url)
     try:
         return zarr.open_array(url, mode="r+" if writable else "r")
     except Exception as error:
         if is_remote(url) and not isinstance(error, FileNotFoundError | ValueError):
             raise LabelwiseError(f"Cannot read {url}: {_remote_advice(error)}") from None
         raise DamagedBlockError(url, "there is no Zarr array there") from error
+
+
+def _reach(url: str) -> None:
+    """Fail on one request: Zarr's several at once would each print a traceback at exit."""
+    if is_remote(url):
+        exists(f"{url}/zarr.json")
 
 
 def _remote_advice(error: Exception) -> str:

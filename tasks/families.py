@@ -16,6 +16,9 @@ from labelwise.tasks.functions import load_function
 from labelwise.tasks.job import Job
 
 LARGEST_BASIS = 4096
+# Above this, the defaults score every row in a cheap basis, and only this many by the model.
+MODEL_SCORED_ROWS = 500_000
+_CHEAP_BASIS = 100
 
 
 @dataclass(frozen=True)
@@ -113,6 +116,10 @@ def family_basis(job: Job, pool: Pool) -> Basis:
         return polynomial_basis(pool.encoding, degree, pool.record.key)
     assert settings.family in ("auto", "network", "kernel")
     labels = max(1, int((settings.budget or 1) / pool.costs(pool.sample).mean()))
+    inputs = pool.encoding.without_first_levels().width
+    if settings.family == "auto" and pool.rows > MODEL_SCORED_ROWS and inputs < labels / 2:
+        degree = 2 if basis_size(inputs, 2) <= min(_CHEAP_BASIS, labels / 6) else 1
+        return polynomial_basis(pool.encoding, degree, pool.record.key)
     activation, width = settings.family_shape
     features = prior_features(
         settings.family,

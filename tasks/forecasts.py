@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from labelwise.storage.pool import SAMPLE_ROWS, Pool
+from labelwise.tasks.families import MODEL_SCORED_ROWS
 from labelwise.tasks.job import Job
 from labelwise.tasks.scoring import Scoring
 from labelwise.tasks.sources import ALL_TEXT_BYTES
@@ -47,12 +48,13 @@ class Rehearsal:
 def forecast_resources(
     job: Job, pool: Pool, scoring: Scoring, rehearsal: Rehearsal, labels: int, rounds: int
 ) -> Resources:
-    rows, dimension = pool.rows * rehearsal.growth, scoring.basis.size
+    rows, dimension = pool.rows, scoring.basis.size
     threads, adaptive = job.compute.slots, not job.settings.fixed_family
     fitted = min(labels, 4096)
+    scored = min(rows, MODEL_SCORED_ROWS) if job.settings.sampler == "auto" else rows
     if adaptive:
         fitting = _LEARN_SECONDS_AT_512 * (0.3 + 0.7 * (fitted / 512) ** 1.4)
-        fitting += (rounds - 1) * rows * _MODEL_SCORE_SECONDS_A_ROW / threads
+        fitting += (rounds - 1) * scored * _MODEL_SCORE_SECONDS_A_ROW / threads
     else:
         fitting = 1 + 40 * labels * dimension**2 / _REFERENCE_FLOPS
     # Each round reads the pool to choose rows, and again to fetch them or their labels.
@@ -73,7 +75,7 @@ def forecast_resources(
     keeps_text = rehearsal.origin == "table" and rehearsal.source_bytes <= ALL_TEXT_BYTES
     disk = (
         values * ((rehearsal.origin != "zarr") + 0.8 * keeps_text)
-        + 7.5 * rows * (2 if adaptive and rounds > 1 else 1)
+        + 7.5 * (rows + scored * (adaptive and rounds > 1))
         + 8 * (min(rows, SAMPLE_ROWS) * pool.array.width + dimension**2)
         + labels * (400 + 8 * pool.encoding.width * (10 if adaptive else 2))
         + (4e6 if adaptive else 4e5)

@@ -3,7 +3,7 @@
 import tempfile
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -79,7 +79,9 @@ def _rehearse(job: Job, source: Source) -> Plan:
     record.rows = write_values(url, scan.sample.shape[1], [scan.sample])
     pool = survey(job, record)
     stored = time.perf_counter()
-    orders.settle_design(job, replace(pool, record=record.model_copy(update={"rows": scan.rows})))
+    # The design follows the whole pool's size, though only the sample is stored.
+    pool.record.rows = scan.rows
+    orders.settle_design(job, pool)
     scoring = score_pool(job, pool)
     scored = time.perf_counter()
     fixed = scoring.whitener.rank if job.settings.fixed_family else 0
@@ -93,7 +95,7 @@ def _rehearse(job: Job, source: Source) -> Plan:
     rehearsal = Rehearsal(
         origin=scan.record.origin,
         source_bytes=sum(file.size for file in source.files(digests=False)),
-        growth=scan.rows / pool.rows,
+        growth=scan.rows / pool.array.rows,
         read_seconds=read - started,
         store_seconds=stored - read,
         score_seconds=scored - stored,
@@ -102,7 +104,7 @@ def _rehearse(job: Job, source: Source) -> Plan:
     return Plan.model_validate(
         {
             "pool_rows": scan.rows,
-            "rows_scored": pool.rows,
+            "rows_scored": pool.array.rows,
             "features": [
                 feature.model_copy(update={"missing": missing})
                 for feature, missing in zip(pool.record.features, scan.missing, strict=False)

@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from labelwise.numerics import bss, sequential
-from labelwise.numerics.arrays import Floats, stream
+from labelwise.numerics.arrays import Floats, RowFunction, stream
 from labelwise.numerics.balancing import balanced_sample
 from labelwise.numerics.certificate import Coefficients
 from labelwise.numerics.errors import InputError
@@ -122,12 +122,18 @@ class Sampling:
         return self._within_allowance(picked, 1 / (picked.chances * sample.probabilities[order]))
 
     def by_model(
-        self, predictors: Sequence[Predictor], scores: RowScores, labelled: Floats
+        self,
+        predictors: Sequence[Predictor],
+        scores: RowScores,
+        scorer: RowFunction,
+        labelled: Floats,
     ) -> Picks:
         candidates = self._candidates(scores, Marginals(0.5, scores.mean))
         if not len(candidates.rows):
             return Picks({})
         costs = self.pool.costs(candidates.raw) if self.pool.record.has_cost else None
+        if (unscored := candidates.scores == 0).any():
+            candidates.scores[unscored] = scorer(candidates.raw[unscored])
         stands_for = 1 / candidates.chances
         picked, mass = choose_batch(
             list(predictors),

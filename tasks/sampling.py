@@ -8,7 +8,7 @@ from labelwise.numerics.arrays import Floats, RowFunction
 from labelwise.numerics.learner import Predictor
 from labelwise.storage.pool import Pool
 from labelwise.storage.study import Round
-from labelwise.tasks.families import Encoded
+from labelwise.tasks.families import MODEL_SCORED_ROWS, Encoded
 from labelwise.tasks.fitting import Fit
 from labelwise.tasks.job import Job
 from labelwise.tasks.orders import Order, design_key, family_key
@@ -92,11 +92,19 @@ def _pick_with_model(sampling: Sampling, fit: Fit) -> tuple[str, Picks]:
     predictors = [each.predictor for each in fit.targets.values()]
     learners = [predictor for predictor in predictors if isinstance(predictor, Predictor)]
     scorer = Encoded(pool.encoding, _SummedScores(tuple(each.scorer() for each in learners)))
+    share = min(1.0, MODEL_SCORED_ROWS / pool.rows) if sampler == "auto" else 1.0
     scores = score_rows(
-        job, pool, scorer, name="model-leverage", key=fit.key, features=pool.encoding.width
+        job,
+        pool,
+        scorer,
+        name="model-leverage",
+        key=fit.key,
+        features=pool.encoding.width,
+        share=share,
     )
     if sampler == "auto":
-        return "model-guided", sampling.by_model(learners, scores, pool.encoding(fit.training.raw))
+        labelled = pool.encoding(fit.training.raw)
+        return "model-guided", sampling.by_model(learners, scores, scorer, labelled)
     if sampler == "pivotal" or sampling.start:
         return "pivotal", sampling.pivotal(scores)
     return sampler, Picks(sampling.independent(scores, None).weights)

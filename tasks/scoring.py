@@ -98,13 +98,13 @@ def whiten(job: Job, pool: Pool, basis: Basis, *, name: str) -> tuple[Whitener, 
             checkpoint=job.study.scores_folder / f"{name}-pass-{attempt}.npz",
             key=key_of(basis.key, transform),
         )
-        gram = sums["halves"].sum(axis=0) / pool.rows
+        gram = sums["halves"].sum(axis=0) / pool.array.rows
         if not (np.isfinite(gram).all() and gram.any()):
             raise InputError(
                 "The basis overflows or is zero on this pool. Lower --degree, or rescale the "
                 "feature function."
             )
-        refinement = whitening.refine(gram, np.sqrt(sums["squares"] / pool.rows), transform)
+        refinement = whitening.refine(gram, np.sqrt(sums["squares"] / pool.array.rows), transform)
         transform = refinement.transform
         if refinement.settled:
             break
@@ -118,20 +118,30 @@ def whiten(job: Job, pool: Pool, basis: Basis, *, name: str) -> tuple[Whitener, 
 
 
 def score_rows(
-    job: Job, pool: Pool, function: RowFunction, *, name: str, key: str, features: int
+    job: Job,
+    pool: Pool,
+    function: RowFunction,
+    *,
+    name: str,
+    key: str,
+    features: int,
+    share: float = 1.0,
 ) -> RowScores:
-    """Store function(raw rows) for the whole pool as scores/NAME.zarr."""
+    """Store function(raw rows) for the whole pool as scores/NAME.zarr.
+
+    With a `share` below 1, only that random share of the rows is scored, and the rest get 0.
+    """
     url = job.study.array_url(f"scores/{name}.zarr")
     checkpoint = job.study.scores_folder / f"{name}.npz"
-    key = key_of(key, job.settings.store)
+    seed, key = int(key, 16), key_of(key, job.settings.store, share)
     header, _ = read_checkpoint(checkpoint) or ({}, {})
     if header.get("key") != key or not blocks.exists(f"{url}/zarr.json"):
         checkpoint.unlink(missing_ok=True)
-        blocks.create_array(url, (pool.rows,), pool.array.block_rows)
+        blocks.create_array(url, (pool.array.rows,), pool.array.block_rows)
     job.compute.require_visible(url)
     totals = job.fold(
         "Scoring the pool",
-        partial(_score_span, function, features, url),
+        partial(_score_span, _BlockScorer(function, features, share, seed), url),
         pool.array.spans(),
         merge=lambda total, part: {name: np.append(total[name], part[name]) for name in total},
         checkpoint=checkpoint,
@@ -166,11 +176,29 @@ def _gram_of_span(basis: RowFunction, size: int, transform: Floats | None, span:
     return {"halves": halves, "squares": squares, "rows": rows}
 
 
-def _score_span(function: RowFunction, features: int, url: str, span: Span) -> Arrays:
-    scores = [
-        np.concatenate([function(tile) for tile in tiles(block, features)], dtype=np.float64)
-        for _, block in span.blocks()
-    ]
+@dataclass(frozen=True)
+class _BlockScorer:
+    function: RowFunction
+    features: int
+    share: float
+    seed: int
+
+    def __call__(self, number: int, block: Floats) -> Floats:
+        if self.share >= 1:
+            return self._score(block)
+        count = max(1, round(self.share * len(block)))
+        rows = stream(self.seed, "scored rows", number).choice(len(block), count, replace=False)
+        scores = np.zeros(len(block))
+        scores[rows] = self._score(block[rows])
+        return scores
+
+    def _score(self, raw: Floats) -> Floats:
+        parts = [self.function(tile) for tile in tiles(raw, self.features)]
+        return np.concatenate(parts, dtype=np.float64)
+
+
+def _score_span(score: _BlockScorer, url: str, span: Span) -> Arrays:
+    scores = [score(number, block) for number, block in span.blocks()]
     blocks.open_array(url, writable=True)[span.start : span.stop] = np.concatenate(scores)
     return {
         "sums": np.array([block.sum() for block in scores]),

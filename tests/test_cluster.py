@@ -111,7 +111,7 @@ def test_a_worker_of_another_version_is_refused(scheduler, tmp_path):
     metadata = "Metadata-Version: 2.1\nName: labelwise\nVersion: 0.0.1\n"
     (tmp_path / "labelwise-0.0.1.dist-info" / "METADATA").write_text(metadata)
     with (
-        workers(scheduler, 1, env=os.environ | {"PYTHONPATH": str(tmp_path)}),
+        workers(scheduler, 1, cwd=tmp_path),
         pytest.raises(InputError, match=r"has labelwise 0\.0\.1"),
     ):
         labelwise.select(X[:99], budget=9, scheduler=scheduler)

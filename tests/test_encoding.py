@@ -54,3 +54,9 @@ def test_prediction_takes_reordered_columns_and_unseen_categories():
     assert model.predict(frame[:0]).shape == (0,)
     with pytest.raises(labelwise.InputError, match="lacks the columns 'a', 'kind'"):
         model.predict(frame[["b"]])
+
+
+@pytest.mark.parametrize("name", ["y", "Y_"])
+def test_a_column_named_like_the_default_target_stays_an_input(name):
+    frame = make_pool()[["a", "b"]].rename(columns={"b": name})
+    assert labelwise.select(frame, budget=10, family="linear").certificate.dimension == 3

@@ -6,11 +6,13 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 from support import Recorder, make_pool, run_study, save, truth
 
 import labelwise
 from labelwise import InputError, LabelwiseError
 from labelwise.storage.study import Study
+from labelwise.tasks import families, sampling
 
 FRESH = make_pool(300, seed=9)
 QUADRATIC = {"target": "y", "degree": 2}
@@ -181,3 +183,17 @@ def test_learn_keeps_its_labels_in_a_study_when_the_oracle_raises(tmp_path):
     assert batches[1].tolist() == batches[2].tolist()
     with pytest.raises(InputError, match="pool has changed"):
         labelwise.learn(frame[::-1], flaky, **options)
+
+
+def test_the_model_scores_only_part_of_a_large_pool(tmp_path, monkeypatch):
+    monkeypatch.setattr(families, "MODEL_SCORED_ROWS", 4000)
+    monkeypatch.setattr(sampling, "MODEL_SCORED_ROWS", 4000)
+    frame = make_pool(40_000).drop(columns="y")
+    frame.loc[31_000, "kind"] = "rare"
+    model = labelwise.learn(
+        frame, lambda rows: truth(frame)[rows], budget=80, rounds=2, study=tmp_path
+    )
+    scores = zarr.open_array(tmp_path / "scores" / "model-leverage.zarr", mode="r")[:]
+    assert np.count_nonzero(scores) == pytest.approx(4000, abs=2)
+    assert 31_000 in model.rows
+    assert error_of(model) < 0.05
