@@ -88,6 +88,8 @@ class _Stages:
         self.stage("Take in labels", _take_in)(job, pool)
         self.check_budget()
         orders.withdraw_stale(job, pool)
+        if orders.joins_pending(job):
+            self._choose()
         waiting = self._collect()
         while not waiting and self._choose():
             waiting = self._collect()

@@ -27,8 +27,12 @@ class DamagedBlockError(DamagedError):
         super().__init__(url, cause)
         self.url, self.cause = url, cause
 
-    def __str__(self) -> str:
+    @property
+    def finding(self) -> str:
         return f"{self.url} is damaged or has changed: {self.cause}."
+
+    def __str__(self) -> str:
+        return f"{self.finding} `labelwise run` on its study rebuilds what it can."
 
 
 def block_rows_for(columns: int) -> int:

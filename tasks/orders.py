@@ -117,7 +117,8 @@ def next_order(job: Job, pool: Pool, dimension: int) -> Order | None:
     ):
         return Order(None, [])
     budget = standing.budget or 0
-    left = budget - standing.spent - (_COST_MARGIN * budget if settings.cost else 0)
+    promised = standing.spent + sum(standing.asked[row] for row in standing.pending)
+    left = budget - promised - (_COST_MARGIN * budget if settings.cost else 0)
     if left <= 0 or len(standing.taken) >= pool.rows or gave_up(standing):
         return None
     last = standing.rounds[-1] if standing.rounds else None
@@ -132,6 +133,18 @@ def next_order(job: Job, pool: Pool, dimension: int) -> Order | None:
             settings, standing, float(pool.costs(pool.sample).mean()), dimension
         )
     return Order(milestones[0] - standing.spent if milestones else left, milestones[1:])
+
+
+def joins_pending(job: Job) -> bool:
+    """Whether a raised budget should go out with the rows that still wait, as one batch."""
+    settings, standing = job.settings, standing_of(job.study, job.settings)
+    in_one_batch = settings.rounds == 1 or (settings.fixed_family and settings.rounds is None)
+    return (
+        bool(standing.pending)
+        and in_one_batch
+        and not settings.target_error
+        and ((settings.budget or 0) > standing.rounds[-1].budget)
+    )
 
 
 def gave_up(standing: Standing) -> bool:

@@ -4,12 +4,10 @@ from collections.abc import Callable
 from pathlib import PurePosixPath
 from typing import TypeVar
 
-from labelwise.numerics.errors import LabelwiseError
+from labelwise.numerics.errors import InputError, LabelwiseError
 from labelwise.storage.blocks import DamagedBlockError
 from labelwise.storage.pool import discard_sample
-from labelwise.storage.pool_record import read_pool_record
 from labelwise.tasks.job import Job
-from labelwise.tasks.sources import changed_pool
 
 Result = TypeVar("Result")
 
@@ -24,22 +22,24 @@ def with_repairs(job: Job, work: Callable[[], Result]) -> Result:
             name = PurePosixPath(damage.url).stem
             if name in repaired:
                 raise LabelwiseError(
-                    f"{damage} Rebuilding it did not help, so check the disk. The labels are safe."
+                    f"{damage.finding} Rebuilding it did not help, so check the disk. The labels are safe."
                 ) from None
             repaired.add(name)
             _discard(job, damage, name)
-            job.monitor.notice(f"{damage} It is being rebuilt; the labels are safe.")
+            job.monitor.notice(f"{damage.finding} It is being rebuilt; the labels are safe.")
 
 
 def _discard(job: Job, damage: DamagedBlockError, name: str) -> None:
-    record = read_pool_record(job.study.path)
     if damage.url == job.study.array_url(f"scores/{name}.zarr"):
         (job.study.scores_folder / f"{name}.npz").unlink(missing_ok=True)
-    elif record is None or record.origin == "zarr":
-        raise changed_pool(damage.cause) from None
+    elif job.settings.pool and damage.url == job.study.locate(job.settings.pool):
+        raise InputError(
+            f"{damage.finding} That pool is read where it lies, so it cannot be rebuilt here: restore it. "
+            "The labels are safe."
+        ) from None
     elif job.pool_is_away:
         raise LabelwiseError(
-            f"{damage} It can be rebuilt from the pool's source, which is gone: put that back, or "
+            f"{damage.finding} It can be rebuilt from the pool's source, which is gone: put that back, or "
             "name it with --pool. The labels are safe."
         ) from None
     else:

@@ -13,7 +13,7 @@ from labelwise.tasks.fitting import Fit
 from labelwise.tasks.job import Job
 from labelwise.tasks.orders import Order, design_key, family_key
 from labelwise.tasks.samplers import Picks, Sampling
-from labelwise.tasks.scoring import Scoring, score_rows
+from labelwise.tasks.scoring import RowScores, Scoring, score_rows
 from labelwise.tasks.standing import Standing, standing_of
 from labelwise.tasks.weighting import certify_rounds, combined_weights
 
@@ -43,11 +43,14 @@ def choose_round(
     settings, standing = job.settings, standing_of(job.study, job.settings)
     number = len(standing.rounds) + 1
     sampling = Sampling(job, pool, number, order.allowance, frozenset(standing.taken), order.start)
-    with job.monitor.bar(f"Choosing rows, round {number}", None):
-        if scoring is None:
-            assert fit is not None
-            sampler, picks = _pick_with_model(sampling, fit)
-        else:
+    bar = job.monitor.bar(f"Choosing rows, round {number}", None)
+    if scoring is None:
+        assert fit is not None
+        guide = _Guide.of(job, pool, fit)
+        with bar:
+            sampler, picks = guide.pick(sampling)
+    else:
+        with bar:
             sampler, picks = _pick_label_free(sampling, scoring)
     new = np.array([row for row in picks.weights if row not in sampling.taken], dtype=np.int64)
     if not len(new) and order.allowance is not None:
@@ -87,27 +90,39 @@ def _pick_label_free(sampling: Sampling, scoring: Scoring) -> tuple[str, Picks]:
     return sampler, sampling.independent(scores, scoring)
 
 
-def _pick_with_model(sampling: Sampling, fit: Fit) -> tuple[str, Picks]:
-    job, pool, sampler = sampling.job, sampling.pool, sampling.job.settings.sampler
-    predictors = [each.predictor for each in fit.targets.values()]
-    learners = [predictor for predictor in predictors if isinstance(predictor, Predictor)]
-    scorer = Encoded(pool.encoding, _SummedScores(tuple(each.scorer() for each in learners)))
-    share = min(1.0, MODEL_SCORED_ROWS / pool.rows) if sampler == "auto" else 1.0
-    scores = score_rows(
-        job,
-        pool,
-        scorer,
-        name="model-leverage",
-        key=fit.key,
-        features=pool.encoding.width,
-        share=share,
-    )
-    if sampler == "auto":
-        labelled = pool.encoding(fit.training.raw)
-        return "model-guided", sampling.by_model(learners, scores, scorer, labelled)
-    if sampler == "pivotal" or sampling.start:
-        return "pivotal", sampling.pivotal(scores)
-    return sampler, Picks(sampling.independent(scores, None).weights)
+@dataclass(frozen=True)
+class _Guide:
+    """The fit so far, and the pool's ridge leverage under it."""
+
+    learners: list[Predictor]
+    scorer: RowFunction
+    scores: RowScores
+    labelled: Floats
+
+    @classmethod
+    def of(cls, job: Job, pool: Pool, fit: Fit) -> "_Guide":
+        predictors = [each.predictor for each in fit.targets.values()]
+        learners = [predictor for predictor in predictors if isinstance(predictor, Predictor)]
+        scorer = Encoded(pool.encoding, _SummedScores(tuple(each.scorer() for each in learners)))
+        scores = score_rows(
+            job,
+            pool,
+            scorer,
+            name="model-leverage",
+            key=fit.key,
+            features=pool.encoding.width,
+            share=min(1.0, MODEL_SCORED_ROWS / pool.rows) if job.settings.sampler == "auto" else 1,
+        )
+        return cls(learners, scorer, scores, pool.encoding(fit.training.raw))
+
+    def pick(self, sampling: Sampling) -> tuple[str, Picks]:
+        sampler = sampling.job.settings.sampler
+        if sampler == "auto":
+            picks = sampling.by_model(self.learners, self.scores, self.scorer, self.labelled)
+            return "model-guided", picks
+        if sampler == "pivotal" or sampling.start:
+            return "pivotal", sampling.pivotal(self.scores)
+        return sampler, Picks(sampling.independent(self.scores, None).weights)
 
 
 def _certify(job: Job, pool: Pool, scoring: Scoring, standing: Standing, request: Round) -> None:

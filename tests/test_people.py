@@ -105,6 +105,12 @@ def test_a_lower_budget_finishes_with_the_labels_in_hand(study):
     assert (status.state, status.labels.have, status.labels.pending) == ("done", 20, 0)
 
 
+def test_a_top_up_while_waiting_joins_the_same_sheet(study):
+    before = set(sheet_of(study)["row_id"])
+    assert run_study(study.path, budget=45).labels.pending == len(sheet_of(study)) == 45
+    assert before < set(sheet_of(study)["row_id"])
+
+
 def test_new_settings_redraw_a_sheet_that_no_one_has_answered(study):
     before = set(sheet_of(study)["row_id"])
     status = run_study(study.path, seed=1)
