@@ -22,7 +22,8 @@ def with_repairs(job: Job, work: Callable[[], Result]) -> Result:
             name = PurePosixPath(damage.url).stem
             if name in repaired:
                 raise LabelwiseError(
-                    f"{damage.finding} Rebuilding it did not help, so check the disk. The labels are safe."
+                    f"{damage.finding} Rebuilding it did not help, so check the disk. The labels "
+                    "are safe."
                 ) from None
             repaired.add(name)
             _discard(job, damage, name)
@@ -34,13 +35,13 @@ def _discard(job: Job, damage: DamagedBlockError, name: str) -> None:
         (job.study.scores_folder / f"{name}.npz").unlink(missing_ok=True)
     elif job.settings.pool and damage.url == job.study.locate(job.settings.pool):
         raise InputError(
-            f"{damage.finding} That pool is read where it lies, so it cannot be rebuilt here: restore it. "
-            "The labels are safe."
+            f"{damage.finding} That pool is read where it lies, so it cannot be rebuilt here: "
+            "restore it. The labels are safe."
         ) from None
     elif job.pool_is_away:
         raise LabelwiseError(
-            f"{damage.finding} It can be rebuilt from the pool's source, which is gone: put that back, or "
-            "name it with --pool. The labels are safe."
+            f"{damage.finding} It can be rebuilt from the pool's source, which is gone: put that "
+            "back, or name it with --pool. The labels are safe."
         ) from None
     else:
         discard_sample(job.study)
