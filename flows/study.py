@@ -24,8 +24,7 @@ from labelwise.flows.reporting import refresh_report, reporting_failure
 from labelwise.flows.sequence import Stage, directly, run_stages
 from labelwise.flows.server import impatient_client
 from labelwise.numerics.errors import LabelwiseError
-from labelwise.storage.records import DamagedError, read_record
-from labelwise.storage.study import BusyError, LastRun, State, Study
+from labelwise.storage.study import BusyError, State, Study
 from labelwise.tasks.job import Job
 from labelwise.tasks.preflight import preflight
 from labelwise.tasks.status import Status, describe_cost, status_of
@@ -99,7 +98,7 @@ def _advance_for(handover: _Handover, monitor: DashboardMonitor) -> RunState[Any
 
 def _advance(job: Job, monitor: DashboardMonitor) -> RunState[Any]:
     study = job.study
-    before = _status(study, _last_ending(study))
+    before = _status(study, study.last_ending().state)
     if before.state == "interrupted":
         monitor.close_killed_runs()
     monitor.link_dask(job.compute)
@@ -135,10 +134,3 @@ def _run_and_report(job: Job, stage: Stage) -> State:
 def _status(study: Study, state: State, error: str | None = None) -> Status:
     """While a run holds the study, its own status only says `running`."""
     return status_of(study).model_copy(update={"state": state, "error": error})
-
-
-def _last_ending(study: Study) -> State:
-    with suppress(DamagedError):
-        if recorded := read_record(study.path / "state.json", LastRun):
-            return recorded.state
-    return "interrupted"

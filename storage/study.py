@@ -174,6 +174,10 @@ class Study:
                 return LastRun(state="running")
             if self._holder_path.exists():
                 return LastRun(state="interrupted")
+        return self.last_ending()
+
+    def last_ending(self) -> LastRun:
+        """How the last run ended, whether or not another is going."""
         with suppress(DamagedError):
             if recorded := read_record(self.path / "state.json", LastRun):
                 return recorded
@@ -188,8 +192,8 @@ class Study:
         """Be the only run of this study."""
         lock = FileLock(self._lock_path)
         try:
-            # `status` takes the lock for an instant, to see whether it is free.
-            lock.acquire(timeout=1)
+            # `status` takes the lock for an instant, and an idle scheduled run for a second.
+            lock.acquire(timeout=3)
         except Timeout:
             holder = read_record(self._holder_path, Holder)
             who = (

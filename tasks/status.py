@@ -131,6 +131,8 @@ def describe_next_step(status: Status, *, study: str | None = None) -> str:
         )
     if status.state == "waiting" or status.model_is_stale:
         return f"New labels are in. {run} goes on with them."
+    if status.model is None and not status.rounds:
+        return f"The pool is scored. {run} with --target and --budget chooses rows from it."
     highs = [target.error.high for target in status.model.targets] if status.model else [None]
     goal, verdict = status.target_error, ""
     if goal is not None:
