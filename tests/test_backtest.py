@@ -22,7 +22,11 @@ def judged(factors):
     seeds = len(factors)
     comparison = compare(COUNTS, RANDOM[:, :seeds] * factors, RANDOM[:, :seeds])
     result = Backtest(
-        target="y", family="auto", degree=None, pool_rows=800, test_rows=200,
+        target="y",
+        family="auto",
+        degree=None,
+        pool_rows=800,
+        test_rows=200,
         seeds=list(range(seeds)),
         labels=COUNTS,
         random=curve_of(RANDOM[:, :seeds]),
