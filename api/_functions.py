@@ -1,6 +1,7 @@
 """select, learn and load. They run the flow's own stages, without Prefect."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -125,7 +126,7 @@ def _job(
     options["pool"] = location = _location(X)
     given = InMemory(None if location else X, oracle, basis, bool(options.get("target")))
     with ExitStack() as stack:
-        study = Study(folder or stack.enter_context(tempfile.TemporaryDirectory("-labelwise")))
+        study = Study(folder or stack.enter_context(_temporary_study()))
         if not given.targets_named and not study.exists():
             options["target"] = _unused_name(X)
         settings = stack.enter_context(running(study, anchored(options, Path.cwd())))
@@ -135,6 +136,21 @@ def _job(
         job = Job(study, settings, stack.enter_context(compute), Monitor(), given)
         preflight(job)
         yield job
+
+
+@contextmanager
+def _temporary_study() -> Iterator[str]:
+    """Removed afterwards, unless the work fails with labels in it."""
+    folder = tempfile.mkdtemp("-labelwise")
+    try:
+        yield folder
+    except BaseException as error:
+        if Study(folder).ledger.read().values:
+            error.add_note(f"The labels so far are kept. To go on, pass study={folder!r}.")
+        else:
+            shutil.rmtree(folder, ignore_errors=True)
+        raise
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _location(X: Any) -> str | None:

@@ -38,6 +38,8 @@ _PATIENCE_SECONDS = 60
 @dataclass(frozen=True)
 class Compute:
     client: "Client | None" = None
+    # The BLAS threads that this process had before they were capped.
+    blas_threads: int | None = None
 
     @property
     def slots(self) -> int:
@@ -74,13 +76,12 @@ class Compute:
 @contextmanager
 def computing(*, workers: int | None = None, scheduler: str | None = None) -> Iterator[Compute]:
     with ExitStack() as stack:
-        stack.enter_context(threadpool_limits(1))
+        cap, client = stack.enter_context(threadpool_limits(1, "blas")), None
         if scheduler:
-            yield Compute(stack.enter_context(cluster.connect(scheduler)))
+            client = stack.enter_context(cluster.connect(scheduler))
         elif workers:
-            yield Compute(stack.enter_context(cluster.start_local(workers)))
-        else:
-            yield Compute()
+            client = stack.enter_context(cluster.start_local(workers))
+        yield Compute(client, cap.get_original_num_threads().get("blas"))
 
 
 def _on_threads(
@@ -110,7 +111,7 @@ def _on_threads(
 
 @cache
 def _cap_blas() -> None:
-    threadpool_limits(1)
+    threadpool_limits(1, "blas")
 
 
 def _run_on_worker(function: Callable[[Any], Any], item: bytes) -> bytes:

@@ -6,6 +6,7 @@ from itertools import takewhile
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from labelwise.numerics.arrays import Floats
 from labelwise.numerics.errors import InputError, LabelwiseError
@@ -80,7 +81,8 @@ def _record_table(job: Job, standing: Standing, source: str, table: Floats) -> N
 def _ask_oracle(job: Job, rows: Sequence[int]) -> Floats:
     """(rows, targets) from a function in this process, which gets all the positions at once."""
     assert job.given.oracle is not None
-    answer: Any = job.given.oracle(np.array(rows, dtype=np.int64))
+    with threadpool_limits(job.compute.blas_threads, "blas"):
+        answer: Any = job.given.oracle(np.array(rows, dtype=np.int64))
     names = [str(name) for name in answer] if _is_by_name(answer) else None
     try:
         columns = [np.asarray(answer[name], float) for name in answer] if names else None

@@ -11,6 +11,7 @@ from labelwise.numerics.arrays import Floats, RowFunction, stream
 from labelwise.numerics.balancing import balanced_sample
 from labelwise.numerics.certificate import Coefficients
 from labelwise.numerics.errors import InputError
+from labelwise.numerics.feasibility import success_chances
 from labelwise.numerics.learner import Predictor, choose_batch
 from labelwise.numerics.network import soft_clip
 from labelwise.numerics.sequential import Purse, Run
@@ -127,6 +128,7 @@ class Sampling:
         scores: RowScores,
         scorer: RowFunction,
         labelled: Floats,
+        failed: Floats,
     ) -> Picks:
         candidates = self._candidates(scores, Marginals(0.5, scores.mean))
         if not len(candidates.rows):
@@ -135,13 +137,22 @@ class Sampling:
         if (unscored := candidates.scores == 0).any():
             candidates.scores[unscored] = scorer(candidates.raw[unscored])
         stands_for = 1 / candidates.chances
+        inputs, count = self.pool.encoding(candidates.raw), self.count * (1 if costs is None else 2)
+        if len(failed):
+            # A region that always fails stays the most uncertain, and would draw every pick. So
+            # failed rows count as seen, and a row's price is that of getting a label from it.
+            chances = success_chances(inputs, labelled, failed)
+            costs, labelled = (
+                (1 if costs is None else costs) / chances,
+                np.vstack([labelled, failed]),
+            )
         picked, mass = choose_batch(
             list(predictors),
-            self.pool.encoding(candidates.raw),
+            inputs,
             candidate_mass=stands_for / stands_for.sum(),
             scores=candidates.scores,
             labelled=labelled,
-            count=self.count if costs is None else 2 * self.count,
+            count=count,
             cost=costs,
             rng=self.rng,
         )

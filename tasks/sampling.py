@@ -98,6 +98,7 @@ class _Guide:
     scorer: RowFunction
     scores: RowScores
     labelled: Floats
+    failed: Floats
 
     @classmethod
     def of(cls, job: Job, pool: Pool, fit: Fit) -> "_Guide":
@@ -113,12 +114,16 @@ class _Guide:
             features=pool.encoding.width,
             share=min(1.0, MODEL_SCORED_ROWS / pool.rows) if job.settings.sampler == "auto" else 1,
         )
-        return cls(learners, scorer, scores, pool.encoding(fit.training.raw))
+        failed = np.array(sorted(standing_of(job.study, job.settings).failed), dtype=np.int64)
+        tried = map(pool.encoding, (fit.training.raw, job.gather(pool.array, failed)))
+        return cls(learners, scorer, scores, *tried)
 
     def pick(self, sampling: Sampling) -> tuple[str, Picks]:
         sampler = sampling.job.settings.sampler
         if sampler == "auto":
-            picks = sampling.by_model(self.learners, self.scores, self.scorer, self.labelled)
+            picks = sampling.by_model(
+                self.learners, self.scores, self.scorer, self.labelled, self.failed
+            )
             return "model-guided", picks
         if sampler == "pivotal" or sampling.start:
             return "pivotal", sampling.pivotal(self.scores)

@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+import tempfile
 
 import numpy as np
 import pandas as pd
@@ -165,7 +166,19 @@ def test_a_target_error_stops_early():
     assert len(unreachable.rows) == 300
 
 
-def test_learn_keeps_its_labels_in_a_study_when_the_oracle_raises(tmp_path):
+def test_rounds_do_not_dwell_on_a_region_that_always_fails():
+    frame, asked = make_pool(3000), []
+    y = frame.pop("y").where(frame["b"] < 1.2).to_numpy()
+    with pytest.warns(UserWarning, match="no label|cluster"):
+        model = labelwise.learn(
+            frame, lambda rows: asked.extend(rows) or y[rows], budget=60, family="kernel"
+        )
+    assert len(model.rows) == 60
+    assert len(asked) < 100
+
+
+def test_learn_keeps_its_labels_when_the_oracle_raises(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     frame, batches = make_pool(), []
     y = frame.pop("y").to_numpy()
 
@@ -175,9 +188,10 @@ def test_learn_keeps_its_labels_in_a_study_when_the_oracle_raises(tmp_path):
             raise ConnectionError
         return y[rows]
 
-    options = {"budget": 80, "degree": 2, "rounds": 2, "study": tmp_path / "study"}
-    with pytest.raises(ConnectionError):
+    options = {"budget": 80, "degree": 2, "rounds": 2}
+    with pytest.raises(ConnectionError, match="labels so far are kept"):
         labelwise.learn(frame, flaky, **options)
+    (options["study"],) = tmp_path.iterdir()
     assert len(labelwise.learn(frame, flaky, **options).rows) == 80
     assert len(batches) == 3
     assert batches[1].tolist() == batches[2].tolist()
