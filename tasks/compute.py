@@ -20,7 +20,7 @@ import cloudpickle
 import dask.threaded
 import scipy.linalg  # noqa: F401  # loads SciPy's own BLAS, so that the thread cap reaches it
 from dask.system import CPU_COUNT
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from labelwise.numerics.errors import LabelwiseError
 from labelwise.tasks import cluster
@@ -76,12 +76,14 @@ class Compute:
 @contextmanager
 def computing(*, workers: int | None = None, scheduler: str | None = None) -> Iterator[Compute]:
     with ExitStack() as stack:
-        cap, client = stack.enter_context(threadpool_limits(1, "blas")), None
+        blas, client = ThreadpoolController().select(user_api="blas"), None
+        threads = max((library["num_threads"] for library in blas.info()), default=None)
+        stack.enter_context(blas.limit(limits=1))
         if scheduler:
             client = stack.enter_context(cluster.connect(scheduler))
         elif workers:
             client = stack.enter_context(cluster.start_local(workers))
-        yield Compute(client, cap.get_original_num_threads().get("blas"))
+        yield Compute(client, threads)
 
 
 def _on_threads(
