@@ -58,6 +58,7 @@ def bmdal(pool, y, test, budget, seed):
         model.fit(pool[rows], (y[rows] - centre) / spread)
         return model, centre, spread
 
+    warnings.filterwarnings("ignore", "Full backward hook")
     tensor = torch.as_tensor(pool, dtype=torch.float)
     rows = random_rows(pool, budget // 4, seed)
     with contextlib.redirect_stdout(io.StringIO()):

@@ -1,8 +1,4 @@
-"""Smooth engineering models, each as a table of uniformly drawn inputs and exact outputs.
-
-Borehole: Harper and Gupta 1983. Piston: Kenett and Zacks 1998. Wing weight: Forrester, Sóbester
-and Keane 2008. Output-transformerless circuit: Ben-Ari and Steinberg 2007.
-"""
+"""Well-known smooth engineering models, as tables of uniform inputs and exact outputs."""
 
 import numpy as np
 import pandas as pd
