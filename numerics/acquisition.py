@@ -115,7 +115,7 @@ def _systematic_sample(chances: Floats, rng: np.random.Generator) -> Ints:
 
 def _relative(cost: Floats) -> Floats:
     """Costs over their mean; a free row counts as very cheap."""
-    return np.maximum(cost / (cost.mean() or 1.0), 1e-6)
+    return np.asarray(np.maximum(cost / (cost.mean() or 1.0), 1e-6))
 
 
 def _cell_mass(points: Floats, mass: Floats, picks: Ints) -> Floats:

@@ -150,7 +150,7 @@ def _pool_spread(y: Floats, held_out: Floats, mass: Floats, predictions: Floats)
     centre = predictions.mean() + mass @ (y - held_out)
     unit = float(np.abs(y - centre).max()) or 1.0
     pool, seen, guessed = (((part - centre) / unit) ** 2 for part in (predictions, y, held_out))
-    return unit * float(np.sqrt(max(pool.mean() + mass @ (seen - guessed), 0.0)))
+    return unit * float(np.sqrt(max(float(pool.mean() + mass @ (seen - guessed)), 0.0)))
 
 
 def _rmse_interval(

@@ -24,7 +24,7 @@ from labelwise.storage.tables.opening import open_file
 from labelwise.storage.tables.options import DETECT, Mark, ReadOptions
 from labelwise.storage.tables.parts import Request
 from labelwise.storage.tables.table import Table
-from labelwise.storage.tables.writer import FORMULA_GUARD, csv_lines, csv_start, replacing
+from labelwise.storage.tables.writer import FORMULA_GUARD, csv_lines, csv_start, saving
 
 ROW_ID = "row_id"
 UNLABELABLE = frozenset({"skip", "unlabelable", "unlabellable"})
@@ -66,7 +66,7 @@ def write_sheet(
     ]
     separator = ";" if like_decimal == "," else ","
     lines = csv_lines([pa.array(column, pa.string()) for column in cells], separator, like_decimal)
-    with replacing(Path(path)) as stream:
+    with saving(Path(path)) as stream:
         stream.write(csv_start([ROW_ID, *shown, *targets], lines, separator))
 
 

@@ -5,7 +5,6 @@ import gzip
 import io
 import math
 import os
-import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -17,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from labelwise.numerics.errors import InputError, LabelwiseError
+from labelwise.storage.records import replacing
 from labelwise.storage.tables.cells import as_text, is_date, is_number, is_text
 from labelwise.storage.tables.options import Mark
 from labelwise.storage.tables.table import Table
@@ -29,30 +29,16 @@ _SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CELL = 1_048_575, 16_384, 32_767
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[io.BufferedIOBase]:
-    """A stream whose content takes the place of `path` once it is complete and on disk."""
-    temporary = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.tmp")
+def saving(path: Path) -> Iterator[io.BufferedIOBase]:
+    """Replace a file that a user may have open."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with temporary.open("xb") as stream:
+        with replacing(path) as stream:
             yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
-        temporary.replace(path)
-        if os.name == "posix":
-            folder = os.open(path.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
     except OSError as error:
         raise LabelwiseError(
             f"{path} could not be written ({error.strerror or error}). Check that the disk has "
             "room, that the folder is writable and that no program has the file open."
         ) from error
-    finally:
-        if temporary.exists():
-            temporary.unlink()
 
 
 def csv_lines(columns: Sequence[pa.Array], separator: str, decimal: Mark) -> bytes:
@@ -240,7 +226,7 @@ class TableWriter:
 
     def _start(self) -> _Format:
         decimal = self._like.decimal if self._like else "."
-        stream = self._stack.enter_context(replacing(self._path))
+        stream = self._stack.enter_context(saving(self._path))
         if self._name.endswith(".parquet"):
             return _Parquet(stream, self._stack)
         if self._name.endswith(".xlsx"):
