@@ -9,6 +9,7 @@ kernel thinning (Dwivedi and Mackey 2021) with a local search in place of its ra
 """
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from math import ceil
 
@@ -82,9 +83,9 @@ def _thin(
     units = np.argsort(points[:, 0], kind="stable").reshape(-1, 2**halvings)
     kept = []
     for rows in (group.ravel() for group in np.array_split(units, groups)):
-        left, right = basis[rows], both[rows]
-        kernel = left @ left.T
-        kernel *= right @ right.T
+        with ThreadPoolExecutor(2) as threads:
+            kernel, other = threads.map(lambda part: part @ part.T, (basis[rows], both[rows]))
+        kernel *= other
         for _ in range(halvings):
             half = _halve(kernel, rng)
             rows, kernel = rows[half], kernel[half][:, half]

@@ -18,6 +18,8 @@ _ROUNDING = 1e-14  # below this, it is rounding error
 # A combination of unit-norm basis functions that is smaller than this counts as zero.
 _NULL = 1e-11
 _SAMPLE_FLOOR = 1e-6
+# Above this eigenvalue ratio, single precision leaves each leverage good to about five digits.
+_SAFE_IN_SINGLE = 1e-3
 _PANEL = 72
 
 
@@ -80,6 +82,15 @@ def preconditioner(sample: Floats) -> Floats | None:
     singular = np.pad(singular, (0, len(scales) - len(singular)))
     transform: Floats = directions.T / np.maximum(singular, _SAMPLE_FLOOR) / scales[:, None]
     return transform
+
+
+def is_safe_in_single_precision(gram: Floats) -> bool:
+    """Whether a (P, P) Gram matrix, scaled to a unit diagonal, is very well conditioned."""
+    norms = np.sqrt(np.diag(gram))
+    if not (np.isfinite(gram).all() and norms.all()):
+        return False
+    eigenvalues = np.linalg.eigvalsh(gram / norms / norms[:, None])
+    return bool(eigenvalues[0] > _SAFE_IN_SINGLE * eigenvalues[-1])
 
 
 def refine(gram: Floats, norms: Floats, transform: Floats | None) -> Refinement:

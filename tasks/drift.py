@@ -26,7 +26,7 @@ def measure_growth(job: Job, grown: Pool, earlier: PoolRecord, stored: Pool | No
     # Kernel and network features level off far from the data, where a linear basis keeps rising.
     fixed = job.settings.fixed_family
     basis = family_basis(job, old) if fixed else polynomial_basis(old.encoding, 1, earlier.key)
-    whitener, _ = whiten(job, old, basis, name="whitening" if fixed else "drift")
+    whitener = whiten(job, old, basis, name="whitening" if fixed else "drift").whitener
     leverage = Leverage(basis.function, whitener)
     usual = np.concatenate([leverage(tile) for tile in tiles(old.sample, basis.size)])
     # Rows that the whitening saw score a little lower than new rows from the same law.

@@ -27,9 +27,10 @@ class Encoded:
 
     encoding: Encoding
     function: RowFunction
+    precision: type[np.float32] | type[np.float64] = np.float64
 
     def __call__(self, raw: Floats) -> Floats:
-        return self.function(self.encoding(raw))
+        return self.function(self.encoding(raw).astype(self.precision, copy=False))
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,8 @@ class Basis:
     size: int
     description: str
     key: str
+    # The same function in single precision, for a basis that has one.
+    single: RowFunction | None = None
 
 
 def polynomial_degree(settings: Settings, inputs: int) -> int:
@@ -104,6 +107,7 @@ def polynomial_basis(encoding: Encoding, degree: int, pool_key: str) -> Basis:
         size=basis_size(encoding.width, degree),
         description="a linear fit" if degree == 1 else f"a polynomial of degree {degree}",
         key=key_of(pool_key, degree),
+        single=Encoded(encoding, Monomials(degree), np.float32),
     )
 
 

@@ -20,6 +20,8 @@ from labelwise.tasks.job import Job
 # A tile of the basis should stay in the processor's cache between its uses.
 _TILE_CELLS = 2**18
 _MOST_PASSES = 6
+# Below this n·P², single precision would save too little to be worth its lost digits.
+SINGLE_PRECISION_WORK = 1e10
 
 
 @dataclass(frozen=True)
@@ -68,37 +70,57 @@ class Leverage:
         return self.whitener.leverage(self.basis(raw))
 
 
+@dataclass(frozen=True)
+class Whitening:
+    whitener: Whitener
+    check: HeldOutCheck
+    in_single_precision: bool
+
+    def leverage(self, basis: Basis) -> Leverage:
+        if self.in_single_precision and basis.single:
+            return Leverage(basis.single, Whitener(self.whitener.matrix.astype(np.float32)))
+        return Leverage(basis.function, self.whitener)
+
+
 def score_pool(job: Job, pool: Pool) -> Scoring:
     basis = family_basis(job, pool)
-    whitener, check = whiten(job, pool, basis, name="whitening")
+    whitened = whiten(job, pool, basis, name="whitening")
     leverage = score_rows(
         job,
         pool,
-        Leverage(basis.function, whitener),
+        whitened.leverage(basis),
         name="leverage",
-        key=key_of(basis.key, whitener.matrix),
+        key=key_of(basis.key, whitened.whitener.matrix),
         features=basis.size,
     )
-    return Scoring(basis, whitener, check, leverage)
+    return Scoring(basis, whitened.whitener, whitened.check, leverage)
 
 
-def whiten(job: Job, pool: Pool, basis: Basis, *, name: str) -> tuple[Whitener, HeldOutCheck]:
-    """One pass, or one more when the sample missed a direction that is tiny on the pool."""
+def whiten(job: Job, pool: Pool, basis: Basis, *, name: str) -> Whitening:
+    """One pass, or one more when the sample gave a wrong picture of the pool."""
     path = job.study.scores_folder / f"{name}.npz"
     header, arrays = read_checkpoint(path) or ({}, {})
     if header.get("key") == basis.key:
-        return Whitener(arrays["matrix"]), HeldOutCheck(**header["check"])
-    transform = whitening.preconditioner(basis.function(pool.sample[: 4 * basis.size + 1000]))
+        check = HeldOutCheck(**header["check"])
+        return Whitening(Whitener(arrays["matrix"]), check, header["single"])
+    sample = basis.function(pool.sample[: 4 * basis.size + 1000])
+    transform = whitening.preconditioner(sample)
+    is_large = pool.array.rows * basis.size**2 >= SINGLE_PRECISION_WORK
+    is_safe = is_large and whitening.is_safe_in_single_precision(sample.T @ sample)
+    single = basis.single if is_safe else None
     for attempt in range(_MOST_PASSES):
         sums = job.fold(
             "Whitening the basis",
-            partial(_gram_of_span, basis.function, basis.size, transform),
+            partial(_gram_of_span, single or basis.function, basis.size, transform),
             pool.array.spans(),
             merge=lambda total, part: {name: total[name] + part[name] for name in total},
             checkpoint=job.study.scores_folder / f"{name}-pass-{attempt}.npz",
             key=key_of(basis.key, transform),
         )
         gram = sums["halves"].sum(axis=0) / pool.array.rows
+        if single and not whitening.is_safe_in_single_precision(gram):
+            single = None
+            continue
         if not (np.isfinite(gram).all() and gram.any()):
             raise InputError(
                 "The basis overflows or is zero on this pool. Lower --degree, or rescale the "
@@ -111,10 +133,11 @@ def whiten(job: Job, pool: Pool, basis: Basis, *, name: str) -> tuple[Whitener, 
     halves = sums["halves"] / sums["rows"][:, None, None]
     check = whitening.held_out_check(*(refinement.rotation.T @ halves @ refinement.rotation))
     whitener = whitening.triangular_whitener(refinement.transform)
-    write_arrays(path, {"key": basis.key, "check": vars(check)}, {"matrix": whitener.matrix})
+    header = {"key": basis.key, "check": vars(check), "single": single is not None}
+    write_arrays(path, header, {"matrix": whitener.matrix})
     for finished in job.study.scores_folder.glob(f"{name}-pass-*.npz"):
         finished.unlink()
-    return whitener, check
+    return Whitening(whitener, check, single is not None)
 
 
 def score_rows(

@@ -16,6 +16,7 @@ from labelwise.numerics.least_squares import weighted_least_squares
 from labelwise.numerics.polynomial import Monomials
 from labelwise.storage.study import Study
 from labelwise.tasks import job as job_module
+from labelwise.tasks import scoring as scoring_stage
 from labelwise.tasks.compute import computing
 from labelwise.tasks.job import InMemory, Job
 from labelwise.tasks.session import running
@@ -74,6 +75,19 @@ def test_columns_scaled_from_1e_minus_18_to_1e9(tmp_path, rng, own_basis):
     options = {} if own_basis else {"degree": 2}
     _, leverage = score(tmp_path, X * [1e-18, 1e-6, 1, 1e9], own_basis, **options)
     np.testing.assert_allclose(leverage, dense_leverage(plain_monomials(X, 2)), rtol=1e-8)
+
+
+@pytest.mark.parametrize("outliers", [False, True])
+def test_single_precision_is_used_only_where_it_is_safe(tmp_path, rng, monkeypatch, outliers):
+    monkeypatch.setattr(scoring_stage, "SINGLE_PRECISION_WORK", 0)
+    X = rng.normal(size=(40_000, 6))
+    if outliers:
+        X[12_345] = 25  # too rare for the sample, and it makes the monomials nearly collinear
+    monitor = Recorder()
+    _, leverage = score(tmp_path, X, monitor=monitor, degree=3)
+    worst = np.abs(leverage / dense_leverage(plain_monomials(X, 3)) - 1).max()
+    assert worst < 1e-9 if outliers else 1e-9 < worst < 2e-5
+    assert monitor.work.count("Whitening the basis") == 1 + outliers
 
 
 def test_the_rank_is_revealed(tmp_path, rng):
