@@ -20,6 +20,7 @@ from labelwise.numerics.arrays import Floats, Ints
 from labelwise.numerics.pivotal import inclusion_probabilities, pivotal_sample
 
 _GROUP_ROWS = 4096
+_STRIP_ROWS = 256
 _CENTRES = 384
 _FEWEST_PICKS = 8
 # The weight of keeping AᵀA near the identity, beside that of cancelling the residuals.
@@ -54,9 +55,17 @@ def balanced_sample(
     if vectors is None or not halvings or count - direct < _FEWEST_PICKS:
         return _pivotal(points, scores, np.arange(len(points)), count, rng)
     first = _pivotal(points, scores, likely, direct, rng)
-    wide = _pivotal(points, scores, unlikely, (count - direct) * 2**halvings, rng)
+    drawn = (count - direct) * 2**halvings
+    # With many rows to pair up, the halving does the fine spreading, and a coarse tree will do.
+    wide = _pivotal(
+        points, scores, unlikely, drawn, rng, leaf_picks=32 if 2 * drawn > _GROUP_ROWS else 1
+    )
+    # Rows are scaled by the square root of their weight.
     roots = np.sqrt(wide.probabilities.mean() / wide.probabilities)[:, None]
-    kept = _thin(points[wide.positions], vectors(wide.positions), roots, halvings, rng)
+    with ThreadPoolExecutor(1) as thread:
+        whitened = thread.submit(lambda: _unit(vectors(wide.positions) * roots))
+        features = _smooth_features(points[wide.positions], rng) * roots
+    kept = _thin(points[wide.positions], whitened.result(), features, halvings, rng)
     return Sample(
         np.append(first.positions, wide.positions[kept]),
         np.append(first.probabilities, wide.probabilities[kept] / 2**halvings),
@@ -64,33 +73,55 @@ def balanced_sample(
 
 
 def _pivotal(
-    points: Floats, scores: Floats, among: Ints, count: int, rng: np.random.Generator
+    points: Floats,
+    scores: Floats,
+    among: Ints,
+    count: int,
+    rng: np.random.Generator,
+    leaf_picks: int = 1,
 ) -> Sample:
     probabilities = inclusion_probabilities(scores[among], count)
-    picked = pivotal_sample(points[among], probabilities, rng)
+    picked = pivotal_sample(points[among], probabilities, rng, leaf_picks=leaf_picks)
     return Sample(among[picked], probabilities[picked])
 
 
 def _thin(
-    points: Floats, vectors: Floats, roots: Floats, halvings: int, rng: np.random.Generator
+    points: Floats, basis: Floats, features: Floats, halvings: int, rng: np.random.Generator
 ) -> Ints:
-    """`roots` holds the square root of each row's weight."""
-    basis = _unit(vectors * roots)
-    residuals = _unit(_outside_span(_smooth_features(points, rng) * roots, basis))
+    residuals = _unit(_outside_span(features, basis))
     # One product then gives κ and the spectrum's term together.
     both = np.hstack([residuals, np.sqrt(_SPECTRUM_SHARE) * basis], dtype=np.float32)
     groups = ceil(len(points) / _GROUP_ROWS)
     units = np.argsort(points[:, 0], kind="stable").reshape(-1, 2**halvings)
     kept = []
     for rows in (group.ravel() for group in np.array_split(units, groups)):
-        with ThreadPoolExecutor(2) as threads:
-            kernel, other = threads.map(lambda part: part @ part.T, (basis[rows], both[rows]))
-        kernel *= other
-        for _ in range(halvings):
+        kernel = _product_kernel(basis[rows], both[rows])
+        for remaining in reversed(range(halvings)):
             half = _halve(kernel, rng)
-            rows, kernel = rows[half], kernel[half][:, half]
+            rows = rows[half]
+            if remaining:
+                kernel = np.array([kernel[row][half] for row in half])
         kept.append(rows)
     return np.concatenate(kept)
+
+
+def _product_kernel(left: Floats, right: Floats) -> Floats:
+    """(left leftᵀ)∘(right rightᵀ). A large one is built in strips of its upper half."""
+    size = len(left)
+    kernel, step = (
+        np.empty((size, size), left.dtype),
+        _STRIP_ROWS if 2 * size > _GROUP_ROWS else size,
+    )
+
+    def fill(start: int) -> None:
+        strip = slice(start, start + step)
+        part = left[strip] @ left[start:].T
+        part *= right[strip] @ right[start:].T
+        kernel[strip, start:], kernel[start:, strip] = part, part.T
+
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(fill, range(0, size, step)))
+    return kernel
 
 
 def _unit(matrix: Floats) -> Floats:
@@ -103,9 +134,12 @@ def _smooth_features(points: Floats, rng: np.random.Generator) -> Floats:
     """Nyström features of a Matérn 3/2 kernel whose length is the typical distance."""
     chosen = rng.permutation(len(points))[:_CENTRES]
     lengths = np.einsum("ij,ij->i", points, points)
-    squares = np.maximum(lengths[:, None] + lengths[chosen] - 2 * points @ points[chosen].T, 0)
-    distances = np.sqrt(squares * (3 / (squares.mean() or 1.0)))
-    kernel = (1 + distances) * np.exp(-distances)
+    distances = lengths[:, None] + lengths[chosen]
+    distances -= 2 * points @ points[chosen].T
+    np.maximum(distances, 0, out=distances)
+    distances *= 3 / (distances.mean() or 1.0)
+    kernel = np.exp(-np.sqrt(distances, out=distances))
+    kernel *= np.add(distances, 1, out=distances)
     factor = np.linalg.cholesky(kernel[chosen] + 1e-6 * np.eye(len(chosen)))
     return np.asarray(kernel @ np.linalg.inv(factor).T)
 
@@ -121,8 +155,10 @@ def _outside_span(features: Floats, basis: Floats) -> Floats:
 def _halve(kernel: Floats, rng: np.random.Generator) -> Ints:
     """Half of the rows, each with probability 1/2, that differ little from the other half."""
     firsts, seconds = _pair_up(kernel)
-    differences = kernel[firsts] - kernel[seconds]
-    couplings = np.take(differences, firsts, axis=1) - np.take(differences, seconds, axis=1)
+    couplings = np.empty((len(firsts), len(firsts)), kernel.dtype)
+    for pair, (first, second) in enumerate(zip(firsts, seconds, strict=True)):
+        difference = kernel[first] - kernel[second]
+        couplings[pair] = difference[firsts] - difference[seconds]
     np.fill_diagonal(couplings, 0)
     signs, pulls = np.zeros(len(firsts), np.float32), np.zeros(len(firsts), np.float32)
     for pair in range(len(signs)):

@@ -60,7 +60,9 @@ class Barriers:
         self.basis = np.eye(dimension)
         self._eigenvalues = np.zeros(dimension)
         self._stale_limit = self.lower / 2
-        self._recent = np.empty((max(4, dimension // 10, min(32, dimension // 4)), dimension))
+        # Room for the terms between diagonalisations, sized to balance the two costs.
+        terms = max(4, min(32, dimension // 4), min(48, dimension // 6), dimension // 10)
+        self._recent = np.empty((terms, dimension))
         self._count = 0
         self._invert()
 

@@ -5,12 +5,16 @@ node's principal axis and halves the node's probability, not its rows, so that e
 compact cell that is owed a whole number of picks, give or take one.
 """
 
+from functools import reduce
+
 import numpy as np
 
 from labelwise.numerics.arrays import Floats, Ints
 
 _AXIS_ROWS = 256
 _ROUNDING = 1e-9
+
+_Undecided = tuple[int, float]  # a row, and its chance of being picked yet
 
 
 def inclusion_probabilities(scores: Floats, count: int) -> Floats:
@@ -27,19 +31,18 @@ def inclusion_probabilities(scores: Floats, count: int) -> Floats:
     return probabilities
 
 
-def pivotal_sample(points: Floats, probabilities: Floats, rng: np.random.Generator) -> Ints:
-    """Sorted positions of Σ probabilities rows of (rows, dimensions) `points`."""
+def pivotal_sample(
+    points: Floats, probabilities: Floats, rng: np.random.Generator, *, leaf_picks: int = 1
+) -> Ints:
+    """Sorted positions of Σ probabilities rows of (rows, dimensions) `points`.
+
+    A cell that is owed up to `leaf_picks` is not split further, which is quicker and coarser.
+    """
     certain = probabilities >= 1 - _ROUNDING
     picked: list[int] = np.flatnonzero(certain).tolist()
 
-    def settle(rows: Ints) -> tuple[int, float]:
-        """Make the picks that a subtree is owed; return its undecided row and the mass left."""
-        cumulative = np.cumsum(probabilities[rows])
-        if cumulative[-1] <= 1 + _ROUNDING or len(rows) == 1:
-            winner = np.searchsorted(cumulative, rng.random() * cumulative[-1])
-            return int(rows[winner]), float(cumulative[-1])
-        left, right = _split(rows, points, probabilities)
-        (first, first_mass), (second, second_mass) = settle(left), settle(right)
+    def duel(one: _Undecided, other: _Undecided) -> _Undecided:
+        (first, first_mass), (second, second_mass) = one, other
         total = first_mass + second_mass
         if total <= 1 + _ROUNDING:
             return (first if rng.random() * total < first_mass else second), total
@@ -47,6 +50,17 @@ def pivotal_sample(points: Floats, probabilities: Floats, rng: np.random.Generat
             first, second = second, first
         picked.append(first)
         return second, total - 1
+
+    def settle(rows: Ints) -> _Undecided:
+        """Make the picks that a subtree is owed."""
+        cumulative = np.cumsum(probabilities[rows])
+        if cumulative[-1] <= 1 + _ROUNDING or len(rows) == 1:
+            winner = np.searchsorted(cumulative, rng.random() * cumulative[-1])
+            return int(rows[winner]), float(cumulative[-1])
+        if cumulative[-1] <= leaf_picks:
+            return reduce(duel, zip(rows.tolist(), probabilities[rows].tolist(), strict=True))
+        left, right = _split(rows, points, probabilities)
+        return duel(settle(left), settle(right))
 
     uncertain = np.flatnonzero(~certain & (probabilities > 0))
     if len(uncertain):

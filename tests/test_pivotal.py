@@ -34,6 +34,13 @@ def test_each_row_is_picked_as_often_as_its_weight_says():
     assert np.mean(deviations**2) < 1.4
 
 
+def test_a_coarse_tree_keeps_the_marginals():
+    rng = np.random.default_rng(0)
+    points, chances = rng.normal(size=(60, 2)), inclusion_probabilities(rng.lognormal(size=60), 20)
+    samples = np.array([pivotal_sample(points, chances, rng, leaf_picks=8) for _ in range(2000)])
+    np.testing.assert_allclose(np.bincount(samples.ravel()) / 2000, chances, atol=0.04)
+
+
 def test_spreading_and_balancing_each_lower_the_excess_error():
     rng = np.random.default_rng(0)
     points = rng.uniform(-2, 2, size=(3000, 3))
