@@ -27,7 +27,7 @@ def measure_growth(job: Job, grown: Pool, earlier: PoolRecord, stored: Pool | No
     fixed = job.settings.fixed_family
     basis = family_basis(job, old) if fixed else polynomial_basis(old.encoding, 1, earlier.key)
     whitener = whiten(job, old, basis, name="whitening" if fixed else "drift").whitener
-    leverage = Leverage(basis.function, whitener)
+    leverage = Leverage(basis.function, whitener.leverage)
     usual = np.concatenate([leverage(tile) for tile in tiles(old.sample, basis.size)])
     # Rows that the whitening saw score a little lower than new rows from the same law.
     usual /= np.maximum(1 - usual / old.rows, 1e-3)

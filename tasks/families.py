@@ -8,6 +8,7 @@ from labelwise.numerics.arrays import Floats, RowFunction
 from labelwise.numerics.encoding import Encoding, Operation
 from labelwise.numerics.errors import InputError, LabelwiseError
 from labelwise.numerics.learner import prior_features
+from labelwise.numerics.moments import MOST_MONOMIALS, Moments
 from labelwise.numerics.polynomial import Monomials, basis_size
 from labelwise.storage.pool import Pool
 from labelwise.storage.records import key_of
@@ -75,8 +76,9 @@ class Basis:
     size: int
     description: str
     key: str
-    # The same function in single precision, for a basis that has one.
+    # For a polynomial basis: the same function in single precision, and its distinct products.
     single: RowFunction | None = None
+    moments: Moments | None = None
 
 
 def polynomial_degree(settings: Settings, inputs: int) -> int:
@@ -102,12 +104,14 @@ def check_basis_size(size: int, what: str) -> None:
 
 def polynomial_basis(encoding: Encoding, degree: int, pool_key: str) -> Basis:
     encoding = encoding.without_first_levels()
+    size = basis_size(encoding.width, degree)
     return Basis(
         function=Encoded(encoding, Monomials(degree)),
-        size=basis_size(encoding.width, degree),
+        size=size,
         description="a linear fit" if degree == 1 else f"a polynomial of degree {degree}",
         key=key_of(pool_key, degree),
         single=Encoded(encoding, Monomials(degree), np.float32),
+        moments=Moments(encoding.width, degree) if degree > 1 and size <= MOST_MONOMIALS else None,
     )
 
 

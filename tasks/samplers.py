@@ -1,13 +1,13 @@
 """Each sampler, run against the stored pool."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 import numpy as np
 
 from labelwise.numerics import bss, sequential
-from labelwise.numerics.arrays import Floats, RowFunction, stream
+from labelwise.numerics.arrays import Floats, Ints, RowFunction, stream
 from labelwise.numerics.balancing import balanced_sample
 from labelwise.numerics.certificate import Coefficients
 from labelwise.numerics.errors import InputError
@@ -21,6 +21,7 @@ from labelwise.tasks.job import Job
 from labelwise.tasks.scoring import RowScores, Scoring
 
 _MOST_IID_DRAWS = 5_000_000
+_MOST_REMEMBERED = 50_000
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,21 @@ class Sampling:
     allowance: float | None
     taken: frozenset[int]
     start: int = 0
+    # Raw rows that have passed through here, to spare another read of a large pool.
+    _seen: dict[int, Floats] = field(default_factory=dict)
+
+    def fetch(self, rows: Ints) -> Floats:
+        lacking = np.array([row for row in rows.tolist() if row not in self._seen], dtype=np.int64)
+        self._seen.update(
+            zip(lacking.tolist(), self.job.gather(self.pool.array, lacking), strict=True)
+        )
+        return np.array([self._seen[row] for row in rows.tolist()]).reshape(
+            -1, self.pool.array.width
+        )
+
+    def _remember(self, drawn: Drawn) -> None:
+        if len(self._seen) < _MOST_REMEMBERED:
+            self._seen.update(zip(drawn.rows.tolist(), drawn.raw, strict=True))
 
     @property
     def rng(self) -> np.random.Generator:
@@ -173,6 +189,7 @@ class Sampling:
 
     def _within_allowance(self, picked: Drawn, weights: Floats) -> Picks:
         """Keep rows in order while they can be paid for. Rows taken before stand for themselves."""
+        self._remember(picked)
         left, kept = self.allowance or 0, []
         for place, cost in enumerate(self.pool.costs(picked.raw).tolist()):
             if cost <= left:
@@ -194,6 +211,7 @@ class Sampling:
             for part in proposals(self.job, self.pool, scores, number=self.number, bulk=bulk):
                 if self.pool.record.has_cost:
                     prices.update(zip(part.rows.tolist(), part.raw[:, -1].tolist(), strict=True))
+                self._remember(part)
                 yield part
 
         return priced(), prices

@@ -55,7 +55,7 @@ def choose_round(
     new = np.array([row for row in picks.weights if row not in sampling.taken], dtype=np.int64)
     if not len(new) and order.allowance is not None:
         return None
-    costs = pool.costs(job.gather(pool.array, new)) if settings.cost else np.ones(len(new))
+    costs = pool.costs(sampling.fetch(new)) if settings.cost else np.ones(len(new))
     request = Round(
         rows=new.tolist(),
         row_ids=pool.row_ids(new),
@@ -75,7 +75,7 @@ def choose_round(
         errors_before=fit.errors() if fit else {},
     )
     if scoring is not None:
-        _certify(job, pool, scoring, standing, request)
+        _certify(sampling, scoring, standing, request)
     job.study.save_round(number, request)
     return request
 
@@ -130,13 +130,14 @@ class _Guide:
         return sampler, Picks(sampling.independent(self.scores, None).weights)
 
 
-def _certify(job: Job, pool: Pool, scoring: Scoring, standing: Standing, request: Round) -> None:
+def _certify(sampling: Sampling, scoring: Scoring, standing: Standing, request: Round) -> None:
+    job, pool = sampling.job, sampling.pool
     rounds = [*standing.rounds, request]
     rows = np.array(sorted({row for each in rounds for row in each.weights}), dtype=np.int64)
     unfixed = f"the {job.settings.family} family is outside the paper's guarantee"
     request.certificate = certify_rounds(
         rounds,
-        scoring.vectors(job.gather(pool.array, rows)),
+        scoring.vectors(sampling.fetch(rows)),
         combined_weights(rounds, rows, pool.rows),
         family_key=request.family_key,
         caveats=[] if job.settings.fixed_family else [unfixed],

@@ -9,6 +9,7 @@ import numpy as np
 from labelwise.numerics import whitening
 from labelwise.numerics.arrays import Floats, RowFunction, stream
 from labelwise.numerics.errors import InputError
+from labelwise.numerics.moments import Moments, QuadraticForm
 from labelwise.numerics.whitening import HeldOutCheck, Whitener
 from labelwise.storage import blocks
 from labelwise.storage.blocks import BlockArray, Span
@@ -64,10 +65,10 @@ class Scoring:
 @dataclass(frozen=True)
 class Leverage:
     basis: RowFunction
-    whitener: Whitener
+    form: RowFunction
 
     def __call__(self, raw: Floats) -> Floats:
-        return self.whitener.leverage(self.basis(raw))
+        return self.form(self.basis(raw))
 
 
 @dataclass(frozen=True)
@@ -77,9 +78,12 @@ class Whitening:
     in_single_precision: bool
 
     def leverage(self, basis: Basis) -> Leverage:
-        if self.in_single_precision and basis.single:
-            return Leverage(basis.single, Whitener(self.whitener.matrix.astype(np.float32)))
-        return Leverage(basis.function, self.whitener)
+        matrix = self.whitener.matrix
+        if not (self.in_single_precision and basis.single):
+            return Leverage(basis.function, self.whitener.leverage)
+        if basis.moments:
+            return Leverage(basis.single, QuadraticForm(basis.moments, matrix @ matrix.T))
+        return Leverage(basis.single, Whitener(matrix.astype(np.float32)).leverage)
 
 
 def score_pool(job: Job, pool: Pool) -> Scoring:
@@ -109,15 +113,19 @@ def whiten(job: Job, pool: Pool, basis: Basis, *, name: str) -> Whitening:
     is_safe = is_large and whitening.is_safe_in_single_precision(sample.T @ sample)
     single = basis.single if is_safe else None
     for attempt in range(_MOST_PASSES):
+        moments = basis.moments if single else None
         sums = job.fold(
             "Whitening the basis",
-            partial(_gram_of_span, single or basis.function, basis.size, transform),
+            partial(_gram_of_span, single or basis.function, basis.size, transform, moments),
             pool.array.spans(),
             merge=lambda total, part: {name: total[name] + part[name] for name in total},
             checkpoint=job.study.scores_folder / f"{name}-pass-{attempt}.npz",
             key=key_of(basis.key, transform),
         )
-        gram = sums["halves"].sum(axis=0) / pool.array.rows
+        grams = (
+            np.array([moments.gram(half) for half in sums["halves"]]) if moments else sums["halves"]
+        )
+        gram = grams.sum(axis=0) / pool.array.rows
         if single and not whitening.is_safe_in_single_precision(gram):
             single = None
             continue
@@ -126,11 +134,12 @@ def whiten(job: Job, pool: Pool, basis: Basis, *, name: str) -> Whitening:
                 "The basis overflows or is zero on this pool. Lower --degree, or rescale the "
                 "feature function."
             )
-        refinement = whitening.refine(gram, np.sqrt(sums["squares"] / pool.array.rows), transform)
+        squares = np.diag(gram) if transform is None else sums["squares"] / pool.array.rows
+        refinement = whitening.refine(gram, np.sqrt(squares), transform)
         transform = refinement.transform
         if refinement.settled:
             break
-    halves = sums["halves"] / sums["rows"][:, None, None]
+    halves = grams / sums["rows"][:, None, None]
     check = whitening.held_out_check(*(refinement.rotation.T @ halves @ refinement.rotation))
     whitener = whitening.triangular_whitener(refinement.transform)
     header = {"key": basis.key, "check": vars(check), "single": single is not None}
@@ -180,10 +189,11 @@ def tiles(raw: Floats, features: int) -> Iterator[Floats]:
     return (raw[start : start + rows] for start in range(0, len(raw), rows))
 
 
-def _gram_of_span(basis: RowFunction, size: int, transform: Floats | None, span: Span) -> Arrays:
-    """The Gram matrices of two random halves, so that each can be checked against the other."""
-    width = size if transform is None else transform.shape[1]
-    halves, squares, rows = np.zeros((2, width, width)), np.zeros(size), np.zeros(2)
+def _gram_of_span(
+    basis: RowFunction, size: int, transform: Floats | None, moments: Moments | None, span: Span
+) -> Arrays:
+    """The Gram matrices, or moments, of two random halves, so that each can check the other."""
+    halves, squares, rows = [np.zeros(()), np.zeros(())], np.zeros(size), np.zeros(2)
     for number, block in span.blocks():
         shuffled = block[stream(0, "halves", number).permutation(len(block))]
         for half, part in enumerate(np.array_split(shuffled, 2)):
@@ -193,10 +203,9 @@ def _gram_of_span(basis: RowFunction, size: int, transform: Floats | None, span:
                 if transform is not None:
                     squares += np.einsum("ij,ij->j", features, features)
                     features = features @ transform
-                halves[half] += features.T @ features
-    if transform is None:
-        squares = np.diag(halves.sum(axis=0))
-    return {"halves": halves, "squares": squares, "rows": rows}
+                products = moments.sums(features) if moments else features.T @ features
+                halves[half] = np.add(halves[half], products, dtype=np.float64)
+    return {"halves": np.array(np.broadcast_arrays(*halves)), "squares": squares, "rows": rows}
 
 
 @dataclass(frozen=True)
