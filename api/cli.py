@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs, so that --help and status are quick."""
 
 import json
+import os
 import signal
 import sys
 from pathlib import Path
@@ -187,9 +188,20 @@ def serve(
     serve_studies(studies, every=every, cron=cron, port=port)
 
 
+def _exit_on_lost_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Python drops a Ctrl-C that lands in a finaliser, and in importlib's it keeps the import lock.
+
+    Other threads would then hang. A study survives any kill, so end here.
+    """
+    if issubclass(unraisable.exc_type, KeyboardInterrupt):
+        os._exit(130)
+    sys.__unraisablehook__(unraisable)
+
+
 def main() -> None:
     """Exit with 2 for bad input and 1 for any other foreseen failure, with no traceback."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.unraisablehook = _exit_on_lost_interrupt
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

@@ -29,7 +29,7 @@ class _Layout:
 def _layout(inputs: int, degree: int) -> _Layout:
     tuples = np.array(list(combinations_with_replacement(range(inputs + 1), degree)), np.int8)
     size, digits = len(tuples), (inputs + 1) ** np.arange(degree)[::-1]
-    heads = [np.flatnonzero(tuples[:, -1] == j) for j in range(inputs + 1)]
+    heads: list[Ints] = [np.flatnonzero(tuples[:, -1] == j) for j in range(inputs + 1)]
     tails = np.searchsorted(tuples[:, 0], np.arange(inputs + 1)).tolist()
     place, ends = np.zeros((size, size), np.int32), [0]
     for head, tail in zip(heads, tails, strict=True):

@@ -75,7 +75,7 @@ def forecast_resources(
     keeps_text = rehearsal.origin == "table" and rehearsal.source_bytes <= ALL_TEXT_BYTES
     disk = (
         values * ((rehearsal.origin != "zarr") + 0.8 * keeps_text)
-        + 7.5 * (rows + scored * (adaptive and rounds > 1))
+        + 6 * (rows + scored * (adaptive and rounds > 1))
         + 8 * (min(rows, SAMPLE_ROWS) * pool.array.width + dimension**2)
         + labels * (400 + 8 * pool.encoding.width * (10 if adaptive else 2))
         + (4e6 if adaptive else 4e5)

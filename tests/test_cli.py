@@ -133,3 +133,15 @@ def test_the_python_guides_example_runs(capsys):
     (example,) = re.findall(r"```python\n(.*?)```", (DOCS / "python.md").read_text(), flags=re.S)
     exec(example, {})
     assert "The guarantee holds" in capsys.readouterr().out
+
+
+INTERRUPT_A_FINALISER = """
+import signal, weakref
+from labelwise import cli
+cli.app = lambda **_: weakref.finalize(set(), signal.raise_signal, signal.SIGTERM)
+cli.main()
+"""
+
+
+def test_a_signal_that_lands_in_a_finaliser_still_ends_the_run():
+    assert subprocess.run([sys.executable, "-c", INTERRUPT_A_FINALISER]).returncode == 130
