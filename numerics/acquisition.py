@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.blas import dgemm, dsymv
 
-from labelwise.numerics.arrays import Floats, Ints
+from labelwise.numerics.arrays import Floats, Ints, cached_tiles
 from labelwise.numerics.kernel import squared_distances
 from labelwise.numerics.network import soft_clip
 from labelwise.numerics.pivotal import inclusion_probabilities, pivotal_sample
-from labelwise.numerics.posterior import condition, tiles
+from labelwise.numerics.posterior import condition
 from labelwise.numerics.predictor import Predictor
 
 _SHORTLIST = 2048
@@ -121,7 +121,7 @@ def _relative(cost: Floats) -> Floats:
 def _cell_mass(points: Floats, mass: Floats, picks: Ints) -> Floats:
     """The share of `mass` that lies nearest to each pick."""
     nearest = np.empty(len(points), dtype=np.int64)
-    for tile in tiles(len(points), len(picks)):
+    for tile in cached_tiles(len(points), len(picks)):
         nearest[tile] = squared_distances(points[tile], points[picks]).argmin(axis=1)
     nearest[picks] = np.arange(len(picks))
     return np.asarray(np.bincount(nearest, mass) / mass.sum())

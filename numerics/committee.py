@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from labelwise.numerics.arrays import Floats
+from labelwise.numerics.arrays import Floats, cached_tiles
 from labelwise.numerics.network import Activation, Network, activate
-from labelwise.numerics.posterior import tiles
 from labelwise.numerics.warping import Warp
 
 DEFAULT_WIDTH = 40
@@ -62,7 +61,7 @@ class Committee:
 
     def predict(self, Z: Floats) -> Floats:
         output = np.empty(len(Z))
-        for tile in tiles(len(Z), len(self.network.a)):
+        for tile in cached_tiles(len(Z), len(self.network.a)):
             output[tile] = self.network.predict(self.covariance.warp(Z[tile]))
         return output
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg.blas import dsyrk
 from scipy.linalg.lapack import dposv
 
-from labelwise.numerics.arrays import Floats
+from labelwise.numerics.arrays import Floats, tiles
 from labelwise.numerics.network import Activation, activate
 
 _TILE_CELLS = 2**16
@@ -48,7 +48,7 @@ class Lesson:
 
     def tiles(self, width: int) -> list[slice]:
         rows = max(128, _TILE_CELLS // max(width, self.x.shape[1]))
-        return [slice(start, start + rows) for start in range(0, len(self.y), rows)]
+        return list(tiles(len(self.y), rows))
 
     def errors(self, student: Student) -> Floats:
         """The student's output less the teacher's, on every row."""

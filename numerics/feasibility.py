@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from labelwise.numerics.arrays import Floats
+from labelwise.numerics.arrays import Floats, tiles
 from labelwise.numerics.network import soft_clip
 
 _NEIGHBOURS = 5
@@ -21,8 +21,8 @@ def success_chances(candidates: Floats, labelled: Floats, failed: Floats) -> Flo
     tried *= scales
     count, step = min(_NEIGHBOURS, len(tried)), max(1, _TILE_CELLS // len(tried))
     successes = []
-    for start in range(0, len(candidates), step):
-        points = soft_clip(candidates[start : start + step], 5) * scales
+    for tile in tiles(len(candidates), step):
+        points = soft_clip(candidates[tile], 5) * scales
         distances = np.einsum("ij,ij->i", tried, tried) - 2 * points @ tried.T
         successes.append(succeeded[np.argpartition(distances, count - 1)[:, :count]].sum(axis=1))
     return np.asarray((np.concatenate(successes) + 0.25 * succeeded.mean()) / (count + 0.25))

@@ -6,8 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from labelwise.numerics.arrays import Floats, Ints
-from labelwise.numerics.posterior import tiles
+from labelwise.numerics.arrays import Floats, Ints, cached_tiles
 from labelwise.numerics.warping import Warp
 
 BENDS = 3
@@ -58,7 +57,7 @@ def _matern_tiles(
     points: Floats, others: Floats, smoothness: float
 ) -> Iterator[tuple[slice, Floats]]:
     left, right = _lifted(points, first=True), _lifted(others, first=False).T.copy()
-    for tile in tiles(len(points), len(others)):
+    for tile in cached_tiles(len(points), len(others)):
         squares = left[tile] @ right
         yield tile, matern(np.abs(squares, out=squares), smoothness)[0]
 
@@ -184,7 +183,7 @@ class KernelModel:
         kernel = self.covariance
         precision: type[np.floating] = np.float32 if self._single_suffices() else np.float64
         output = np.empty(len(Z))
-        for block in tiles(len(Z), len(self.trend_weights), least=1024):
+        for block in cached_tiles(len(Z), len(self.trend_weights), least=1024):
             points = kernel.embed(Z[block])
             total = points[:, kernel.trend_columns] @ self.trend_weights
             for amplitude, columns in zip(kernel.amplitudes, kernel.metric_columns, strict=True):

@@ -21,9 +21,13 @@ class Monomials:
 
     def __call__(self, inputs: Floats) -> Floats:
         rows, width = inputs.shape
-        columns = np.ascontiguousarray(inputs.T)
-        # One monomial a row, so that each product runs over contiguous memory.
         basis = np.empty((basis_size(width, self.degree), rows), dtype=inputs.dtype)
+        self.fill(basis, inputs)
+        return basis.T
+
+    def fill(self, basis: Floats, inputs: Floats) -> None:
+        """One monomial a row of `basis`, so that each product runs over contiguous memory."""
+        columns, width = np.ascontiguousarray(inputs.T), inputs.shape[1]
         basis[0] = 1
         # starts[j]: where the last degree's monomials in inputs j and later begin.
         starts, stop = [0] * width, 1
@@ -34,4 +38,3 @@ class Monomials:
                 np.multiply(factors, columns[j], out=basis[end : end + len(factors)])
                 starts[j], end = end, end + len(factors)
             stop = end
-        return basis.T

@@ -1,20 +1,18 @@
 """Conditioning a covariance on labelled rows: exactly, or through Nyström anchors when many."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.linalg import cholesky, lapack
 
-from labelwise.numerics.arrays import Floats
+from labelwise.numerics.arrays import Floats, cached_tiles
 
 EXACT_LABELS = 2560
 JITTER = 1e-13
 
 _ANCHORS = 2048
 _ANCHOR_JITTER = 1e-10
-_TILE_CELLS = 1 << 15
 
 
 class Covariance(Protocol):
@@ -49,7 +47,7 @@ class Nystrom:
 
     def __call__(self, Z: Floats) -> Floats:
         features = np.empty((len(Z), self.root.shape[1]))
-        for tile in tiles(len(Z), len(self.anchors), least=256):
+        for tile in cached_tiles(len(Z), len(self.anchors), least=256):
             features[tile] = self.of_points(self.covariance.embed(Z[tile]))
         return features
 
@@ -70,16 +68,10 @@ class RidgeLeverage:
 
     def __call__(self, Z: Floats) -> Floats:
         variance = np.empty(len(Z))
-        for tile in tiles(len(Z), len(self.known.anchors), least=256):
+        for tile in cached_tiles(len(Z), len(self.known.anchors), least=256):
             points = self.known.covariance.embed(Z[tile])
             variance[tile] = self.known.unexplained(points, self.known.of_points(points))
         return variance / self.known.covariance.noise + 1e-6
-
-
-def tiles(rows: int, columns: int, *, least: int = 16) -> Iterator[slice]:
-    """Row ranges whose temporaries stay in the cache."""
-    step = max(least, _TILE_CELLS // max(columns, 1))
-    return (slice(start, start + step) for start in range(0, rows, step))
 
 
 def nystrom(covariance: Covariance, anchors: Floats, *, noise: Floats | float = 0.0) -> Nystrom:
@@ -102,7 +94,7 @@ def condition(covariance: Covariance, Z: Floats, *, anchors: int = _ANCHORS) -> 
         return nystrom(covariance, covariance.embed(Z), noise=covariance.noise)
     basis = nystrom(covariance, covariance.embed(_spaced(Z, anchors)))
     information = np.zeros((anchors, anchors))
-    for tile in tiles(len(Z), anchors, least=1024):
+    for tile in cached_tiles(len(Z), anchors, least=1024):
         features = basis(Z[tile])
         information += features.T @ features
     strengths, axes = np.linalg.eigh(information)
@@ -127,7 +119,7 @@ def regress_on_anchors(
     """Ridge regression on Nyström features; the variance that they miss counts as noise."""
     basis = nystrom(covariance, covariance.embed(_spaced(Z, anchors)))
     features, noise = np.empty((len(Z), anchors)), noise.copy()
-    for tile in tiles(len(Z), anchors, least=512):
+    for tile in cached_tiles(len(Z), anchors, least=512):
         points = covariance.embed(Z[tile])
         features[tile] = basis.of_points(points)
         noise[tile] += basis.unexplained(points, features[tile])
@@ -139,7 +131,7 @@ def regress_on_anchors(
     root = lapack.dtrtri(cholesky(precision, overwrite_a=True), overwrite_c=True)[0]
     coefficients = root @ ((targets / deviation) @ features @ root)
     leverage = np.empty(len(Z))
-    for tile in tiles(len(Z), anchors, least=512):
+    for tile in cached_tiles(len(Z), anchors, least=512):
         leverage[tile] = np.square(features[tile] @ root).sum(axis=1)
     residuals = (targets - deviation * (features @ coefficients)) / np.maximum(1 - leverage, 1e-9)
     return Regression(basis.anchors, basis.root @ coefficients, residuals)

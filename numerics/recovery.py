@@ -6,7 +6,7 @@ from typing import get_args
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from labelwise.numerics.arrays import Floats, Ints, RowFunction, stream
+from labelwise.numerics.arrays import Floats, Ints, RowFunction, stream, tiles
 from labelwise.numerics.errors import InputError, LabelwiseError, suggest
 from labelwise.numerics.network import Activation, Network
 from labelwise.numerics.recovery_frame import Frame, Request, rms, spread
@@ -91,8 +91,8 @@ def _training_rows(inputs: Floats, positions: Ints, rng: np.random.Generator) ->
     rows = np.empty((max(len(positions), min(most, _FEWEST_ROWS)), inputs.shape[1]), np.float32)
     slots = rng.permutation(len(rows))
     real, made_up = slots[: len(positions)], slots[len(positions) :]
-    for start in range(0, len(real), _TILE_ROWS):
-        rows[real[start : start + _TILE_ROWS]] = inputs[positions[start : start + _TILE_ROWS]]
+    for tile in tiles(len(real), _TILE_ROWS):
+        rows[real[tile]] = inputs[positions[tile]]
     if len(made_up):
         rows[made_up] = nearby_rows(rows[real], len(made_up), rng)
     return rows
@@ -115,8 +115,8 @@ def _with_strays(
 
 
 def _ask(teacher: RowFunction, rows: Floats) -> Floats:
-    tiles = (rows[start : start + _TILE_ROWS] for start in range(0, len(rows), _TILE_ROWS))
-    answers = np.concatenate([teacher(tile.astype(float)) for tile in tiles], dtype=float)
+    parts = [teacher(rows[tile].astype(float)) for tile in tiles(len(rows), _TILE_ROWS)]
+    answers = np.concatenate(parts, dtype=float)
     if not np.isfinite(answers).all():
         raise LabelwiseError(
             "The fitted model predicts NaN or infinity on or near the pool, so no network can "

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from labelwise.numerics.arrays import Floats
+from labelwise.numerics.arrays import Floats, tiles
 from labelwise.numerics.distill import Lesson, Student
 from labelwise.numerics.network import Activation, Network, soft_clip
 
@@ -66,8 +66,8 @@ class Frame:
         return Network(W, b, a, c, request.activation, request.degree, self.clip)
 
     def _tiles(self, rows: Floats) -> Iterator[Floats]:
-        for start in range(0, len(rows), _TILE_ROWS):
-            yield soft_clip(rows[start : start + _TILE_ROWS].astype(float), self.clip) - self.centre
+        for tile in tiles(len(rows), _TILE_ROWS):
+            yield soft_clip(rows[tile].astype(float), self.clip) - self.centre
 
     def _principal_axes(self, rows: Floats) -> Floats | None:
         """The axes along which the rows vary, unless there are too many inputs to find them.

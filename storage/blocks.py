@@ -122,11 +122,29 @@ def _remote_advice(error: Exception) -> str:
     )
 
 
+class Handle:
+    """An array that the tasks of one pass open once between them, or once each on a cluster."""
+
+    def __init__(self, url: str, writable: bool = False) -> None:
+        self.url, self._writable = url, writable
+        self._array: zarr.Array[Any] | None = None
+
+    @property
+    def array(self) -> zarr.Array[Any]:
+        if self._array is None:
+            self._array = open_array(self.url, writable=self._writable)
+        return self._array
+
+    def __reduce__(self) -> tuple[type["Handle"], tuple[str, bool]]:
+        # An open array may hold credentials, and those stay in their own process.
+        return Handle, (self.url, self._writable)
+
+
 @dataclass(frozen=True)
 class Span:
     """Consecutive blocks: the unit of one Dask task. It is all that a worker needs to read them."""
 
-    url: str
+    handle: Handle
     first_block: int
     block_rows: int
     stop: int
@@ -138,36 +156,36 @@ class Span:
         return self.first_block * self.block_rows
 
     def read(self) -> Floats:
-        return self._read(open_array(self.url), self.start, self.stop)
+        return self._read(self.start, self.stop)
 
     def blocks(self) -> Iterator[tuple[int, Floats]]:
         """Each block's number and values."""
-        values = self.read()
+        return self.split(self.read())
+
+    def split(self, values: Floats) -> Iterator[tuple[int, Floats]]:
         for offset in range(0, len(values), self.block_rows):
             block = values[offset : offset + self.block_rows]
             yield self.first_block + offset // self.block_rows, block
 
     def take(self, rows: Ints) -> Floats:
         """Sorted pool positions within this span. A few rows cost only their own blocks."""
-        array = open_array(self.url)
         starts = np.unique(rows // self.block_rows) * self.block_rows
         if 3 * len(starts) * self.block_rows > self.stop - self.start:
-            return self._read(array, self.start, self.stop)[rows - self.start]
+            return self._read(self.start, self.stop)[rows - self.start]
         parts = []
         for start in starts.tolist():
             stop = min(start + self.block_rows, self.stop)
-            parts.append(
-                self._read(array, start, stop)[rows[(rows >= start) & (rows < stop)] - start]
-            )
+            parts.append(self._read(start, stop)[rows[(rows >= start) & (rows < stop)] - start])
         return np.concatenate(parts)
 
-    def _read(self, array: zarr.Array[Any], start: int, stop: int) -> Floats:
+    def _read(self, start: int, stop: int) -> Floats:
+        array, url = self.handle.array, self.handle.url
         try:
             values = np.asarray(array[start:stop])
         except Exception as error:
-            if is_remote(self.url) and not isinstance(error, ValueError | RuntimeError):
-                raise LabelwiseError(f"Cannot read {self.url}: {_remote_advice(error)}") from None
-            raise DamagedBlockError(self.url, f"a chunk after row {start} is corrupt") from error
+            if is_remote(url) and not isinstance(error, ValueError | RuntimeError):
+                raise LabelwiseError(f"Cannot read {url}: {_remote_advice(error)}") from None
+            raise DamagedBlockError(url, f"a chunk after row {start} is corrupt") from error
         if self.columns is not None:
             values = np.take(values.reshape(len(values), -1), self.columns, axis=1)
         values = np.ascontiguousarray(values, dtype=np.float64)
@@ -177,7 +195,7 @@ class Span:
         for row in range(start, stop, self.block_rows):
             block = values[row - start : row - start + self.block_rows]
             if checksum(block) != self.checksums[(row - self.start) // self.block_rows]:
-                raise DamagedBlockError(self.url, f"the chunk at row {row} is missing or altered")
+                raise DamagedBlockError(url, f"the chunk at row {row} is missing or altered")
         return values
 
 
@@ -199,9 +217,10 @@ class BlockArray:
         """At least 32 where there are that many blocks, and none above 32 MB."""
         blocks = -(-self.rows // self.block_rows)
         step = max(1, min(blocks // 32, _SPAN_CELLS // (self.block_rows * self.width)))
+        handle = Handle(self.url)
         return [
             Span(
-                url=self.url,
+                handle=handle,
                 first_block=first,
                 block_rows=self.block_rows,
                 stop=min(self.rows, (first + step) * self.block_rows),

@@ -1,19 +1,19 @@
 """Draw rows from the stored pool by their scores. Only the rows drawn reach the client."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 
 import numpy as np
 
-from labelwise.numerics.arrays import Floats, Ints, stream
+from labelwise.numerics.arrays import Floats, Ints, stream, tiles
 from labelwise.storage.blocks import Span
 from labelwise.storage.pool import SAMPLE_CELLS, Pool
+from labelwise.storage.records import Arrays
 from labelwise.tasks.job import Job
+from labelwise.tasks.lottery import USUAL_CANDIDATES, Lottery, Winners, poisson_draws
 from labelwise.tasks.scoring import RowScores
-
-_USUAL_CANDIDATES = 20_000
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,12 @@ def proposals(
     job: Job, pool: Pool, scores: RowScores | None, *, number: int, bulk: int, window: int = 256
 ) -> Iterator[Drawn]:
     """Endless independent draws, by `scores` or uniform, gathered `bulk` at a time."""
+    if scores and scores.lottery and scores.lottery.number == number:
+        lottery = replace(scores.lottery, floor=0.0)
+        won = _winners(job, pool, scores, lottery)
+        places = poisson_draws(won, lottery.slope, stream(job.settings.seed, "arrivals", number))
+        listed = Drawn(won.rows, won.raw, won.scores, np.ones(len(won.rows)))
+        yield from (listed[places[tile]] for tile in tiles(len(places), window))
     bulk = max(window, min(bulk, SAMPLE_CELLS // pool.array.width))
     spans = pool.array.spans()
     score_spans = scores.array.spans() if scores else []
@@ -53,8 +59,7 @@ def proposals(
             items = [item for item in zip(spans, score_spans, shares, strict=True) if item[2].any()]
             parts = job.compute.map(partial(_propose, int(rng.integers(2**63))), items)
             drawn = Drawn.join(parts)[rng.permutation(bulk)]
-        for start in range(0, bulk, window):
-            yield drawn[start : start + window]
+        yield from (drawn[tile] for tile in tiles(bulk, window))
 
 
 def _propose(seed: int, item: tuple[Span, Span, Ints]) -> Drawn:
@@ -81,28 +86,6 @@ class Marginals:
         return self.score_share * scores / self.mean_score + (1 - self.score_share)
 
 
-@dataclass(frozen=True)
-class _Thinning:
-    marginals: Marginals
-    rate: float
-    start: int
-    taken: Ints
-    highest_cost: float | None
-    seed: int
-
-    def __call__(self, item: tuple[Span, Span | None]) -> Drawn:
-        span, score_span = item
-        raw = span.read()
-        scores = score_span.read() if score_span else np.ones(len(raw))
-        chances = np.minimum(1.0, self.rate * self.marginals(scores))
-        keep = stream(self.seed, "span", span.first_block).random(len(raw)) < chances
-        keep[: max(0, self.start - span.start)] = False
-        keep[self.taken[(self.taken >= span.start) & (self.taken < span.stop)] - span.start] = False
-        if self.highest_cost is not None:
-            keep &= raw[:, -1] <= self.highest_cost
-        return Drawn(span.start + np.flatnonzero(keep), raw[keep], scores[keep], chances[keep])
-
-
 def thin(
     job: Job,
     pool: Pool,
@@ -117,16 +100,32 @@ def thin(
 ) -> Drawn:
     """The rows from `start` on that may be asked for, thinned by `marginals` if they are many."""
     room = 2 * SAMPLE_CELLS // pool.encoding.width
-    size = max(4 * picks, min(max(_USUAL_CANDIDATES, 8 * picks), room)) + len(taken)
-    rows = pool.rows - start
-    thinning = _Thinning(
-        marginals=marginals,
-        rate=np.inf if rows <= 1.25 * size else size / rows,
-        start=start,
-        taken=taken,
-        highest_cost=highest_cost if pool.record.has_cost else None,
-        seed=int(stream(job.settings.seed, "thinning", number).integers(2**63)),
-    )
+    size = max(4 * picks, min(max(USUAL_CANDIDATES, 8 * picks), room)) + len(taken)
+    rows, share = pool.rows - start, marginals.score_share
+    rate = np.inf if rows <= 1.25 * size else size / rows
+    terms = (0, 1) if np.isinf(rate) else (rate * share / marginals.mean_score, rate * (1 - share))
+    won = _winners(job, pool, scores, Lottery(job.settings.seed, number, *terms), start)
+    chances = np.minimum(1.0, rate * marginals(won.scores))
+    keep = (won.tickets < chances) & (won.rows >= start) & ~np.isin(won.rows, taken)
+    if pool.record.has_cost:
+        keep &= pool.costs(won.raw) <= highest_cost
+    return Drawn(won.rows, won.raw, won.scores, chances)[np.flatnonzero(keep)]
+
+
+def _winners(
+    job: Job, pool: Pool, scores: RowScores | None, lottery: Lottery, start: int = 0
+) -> Winners:
+    """At least the lottery's winners from `start` on: the shortlist if that will do."""
+    if scores and scores.lottery and scores.shortlist and scores.lottery.covers(lottery):
+        return scores.shortlist
     spans = pool.array.spans()
     pairs = zip(spans, scores.array.spans() if scores else [None] * len(spans), strict=True)
-    return Drawn.join(job.compute.map(thinning, [pair for pair in pairs if pair[0].stop > start]))
+    wanted = [pair for pair in pairs if pair[0].stop > start]
+    parts = job.compute.map(partial(_draw_span, lottery, start), wanted)
+    return Winners.of({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+
+
+def _draw_span(lottery: Lottery, start: int, item: tuple[Span, Span | None]) -> Arrays:
+    span, score_span = item
+    raw = span.read()
+    return lottery.draw(span, raw, score_span.read() if score_span else np.ones(len(raw)), start)

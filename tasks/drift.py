@@ -12,7 +12,7 @@ from labelwise.storage.pool import Pool
 from labelwise.storage.pool_record import Growth, PoolRecord
 from labelwise.tasks.families import family_basis, polynomial_basis
 from labelwise.tasks.job import Job
-from labelwise.tasks.scoring import Leverage, tiles, whiten
+from labelwise.tasks.scoring import Leverage, whiten
 from labelwise.tasks.survey import survey
 
 _TAIL = 0.01
@@ -27,14 +27,14 @@ def measure_growth(job: Job, grown: Pool, earlier: PoolRecord, stored: Pool | No
     fixed = job.settings.fixed_family
     basis = family_basis(job, old) if fixed else polynomial_basis(old.encoding, 1, earlier.key)
     whitener = whiten(job, old, basis, name="whitening" if fixed else "drift").whitener
-    leverage = Leverage(basis.function, whitener.leverage)
-    usual = np.concatenate([leverage(tile) for tile in tiles(old.sample, basis.size)])
+    leverage = Leverage(basis.function, whitener)
+    usual = leverage(old.sample)
     # Rows that the whitening saw score a little lower than new rows from the same law.
     usual /= np.maximum(1 - usual / old.rows, 1e-3)
     limit = float(np.quantile(usual, 1 - _TAIL))
     spans = [span for span in grown.array.spans() if span.stop > old.rows]
     total, above = sum(
-        job.compute.map(partial(_tail, leverage, basis.size, old.rows, limit), spans), np.zeros(2)
+        job.compute.map(partial(_tail, leverage, old.rows, limit), spans), np.zeros(2)
     )
     rows = grown.rows - old.rows
     new_categories = _levels(grown.record) - _levels(earlier)
@@ -57,7 +57,6 @@ def _levels(record: PoolRecord) -> int:
     return sum(len(column["levels"]) for column in record.table_schema["columns"])
 
 
-def _tail(leverage: RowFunction, size: int, start: int, limit: float, span: Span) -> Floats:
-    new = span.read()[max(0, start - span.start) :]
-    scores = np.concatenate([leverage(tile) for tile in tiles(new, size)])
+def _tail(leverage: RowFunction, start: int, limit: float, span: Span) -> Floats:
+    scores = leverage(span.read()[max(0, start - span.start) :])
     return np.array([scores.sum(), (scores > limit).sum()])

@@ -77,7 +77,7 @@ class Basis:
     description: str
     key: str
     # For a polynomial basis: the same function in single precision, and its distinct products.
-    single: RowFunction | None = None
+    single: Encoded | None = None
     moments: Moments | None = None
 
 

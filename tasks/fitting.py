@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from labelwise.numerics.arrays import Floats, Ints, RowFunction, stream
+from labelwise.numerics.arrays import Floats, Ints, RowFunction, stream, tiles
 from labelwise.numerics.assessment import FEWEST_LABELS, Assessment, assess
 from labelwise.numerics.learner import Predictor, fit_predictor
 from labelwise.numerics.least_squares import weighted_least_squares
@@ -77,9 +77,7 @@ class BasisFit:
 
     def __call__(self, raw: Floats) -> Floats:
         step = max(256, 2**19 // len(self.coefficients))
-        parts = [
-            self.basis(raw[at : at + step]) @ self.coefficients for at in range(0, len(raw), step)
-        ]
+        parts = [self.basis(raw[tile]) @ self.coefficients for tile in tiles(len(raw), step)]
         return np.concatenate([np.empty(0), *parts])
 
 

@@ -111,7 +111,7 @@ def _draw(laws: Sequence[tuple[int, Distribution]], seed: int, block: int, rows:
 
 
 def _generate(laws: Sequence[tuple[int, Distribution]], seed: int, span: Span) -> int:
-    array = open_array(span.url, writable=True)
+    array = open_array(span.handle.url, writable=True)
     for start in range(span.start, span.stop, span.block_rows):
         rows = min(span.block_rows, span.stop - start)
         array[start : start + rows] = _draw(laws, seed, start // span.block_rows, rows)

@@ -9,7 +9,7 @@ from labelwise.numerics.arrays import Floats, Ints, stream
 from labelwise.numerics.certificate import Certificate
 from labelwise.numerics.errors import LabelwiseError
 from labelwise.numerics.whitening import Whitener
-from labelwise.storage.blocks import BlockArray, Span
+from labelwise.storage.blocks import BlockArray, Handle, Span
 from labelwise.storage.pool import Pool, open_pool
 from labelwise.storage.pool_record import read_pool_record
 from labelwise.storage.records import DamagedError, read_checkpoint
@@ -147,7 +147,9 @@ class Evidence:
         stop = min(array.rows, (number + 1) * array.block_rows)
         checksums = array.checksums and array.checksums[number : number + 1]
         try:
-            return Span(array.url, number, array.block_rows, stop, array.columns, checksums).read()
+            return Span(
+                Handle(array.url), number, array.block_rows, stop, array.columns, checksums
+            ).read()
         except LabelwiseError as error:
             self._unreachable = None if isinstance(error, DamagedError) else error
             raise

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from labelwise.numerics.arrays import Floats, RowFunction
+from labelwise.numerics.encoding import Encoding
 from labelwise.numerics.learner import Predictor
 from labelwise.storage.pool import Pool
 from labelwise.storage.study import Round
-from labelwise.tasks.families import MODEL_SCORED_ROWS, Encoded
+from labelwise.tasks.families import MODEL_SCORED_ROWS
 from labelwise.tasks.fitting import Fit
 from labelwise.tasks.job import Job
 from labelwise.tasks.orders import Order, design_key, family_key
 from labelwise.tasks.samplers import Picks, Sampling
-from labelwise.tasks.scoring import RowScores, Scoring, score_rows
+from labelwise.tasks.scoring import RowScores, Scoring, score_rows, tiled
 from labelwise.tasks.standing import Standing, standing_of
 from labelwise.tasks.weighting import certify_rounds, combined_weights
 
@@ -22,10 +23,12 @@ _FEWEST_LABELS_TO_STEER = 8
 
 @dataclass(frozen=True)
 class _SummedScores:
+    encoding: Encoding
     scorers: tuple[RowFunction, ...]
 
-    def __call__(self, inputs: Floats) -> Floats:
-        return np.asarray(np.sum([scorer(inputs) for scorer in self.scorers], axis=0))
+    def __call__(self, raw: Floats) -> Floats:
+        parts = map(self.encoding, tiled(raw, self.encoding.width))
+        return np.hstack([sum(scorer(inputs) for scorer in self.scorers) for inputs in parts])
 
 
 def steers_by_labels(job: Job) -> bool:
@@ -104,14 +107,13 @@ class _Guide:
     def of(cls, job: Job, pool: Pool, fit: Fit) -> "_Guide":
         predictors = [each.predictor for each in fit.targets.values()]
         learners = [predictor for predictor in predictors if isinstance(predictor, Predictor)]
-        scorer = Encoded(pool.encoding, _SummedScores(tuple(each.scorer() for each in learners)))
+        scorer = _SummedScores(pool.encoding, tuple(each.scorer() for each in learners))
         scores = score_rows(
             job,
             pool,
             scorer,
             name="model-leverage",
             key=fit.key,
-            features=pool.encoding.width,
             share=min(1.0, MODEL_SCORED_ROWS / pool.rows) if job.settings.sampler == "auto" else 1,
         )
         failed = np.array(sorted(standing_of(job.study, job.settings).failed), dtype=np.int64)

@@ -7,16 +7,17 @@ from functools import partial
 import numpy as np
 
 from labelwise.numerics import whitening
-from labelwise.numerics.arrays import Floats, RowFunction, stream
+from labelwise.numerics.arrays import Floats, RowFunction, stream, tiles
 from labelwise.numerics.errors import InputError
-from labelwise.numerics.moments import Moments, QuadraticForm
+from labelwise.numerics.moments import QuadraticForm
 from labelwise.numerics.whitening import HeldOutCheck, Whitener
 from labelwise.storage import blocks
 from labelwise.storage.blocks import BlockArray, Span
 from labelwise.storage.pool import Pool
-from labelwise.storage.records import Arrays, key_of, read_checkpoint, write_arrays
+from labelwise.storage.records import Arrays, key_of, nest, read_checkpoint, unnest, write_arrays
 from labelwise.tasks.families import Basis, family_basis
 from labelwise.tasks.job import Job
+from labelwise.tasks.lottery import Lottery, Winners
 
 # A tile of the basis should stay in the processor's cache between its uses.
 _TILE_CELLS = 2**18
@@ -32,6 +33,9 @@ class RowScores:
     array: BlockArray
     block_sums: Floats
     maximum: float
+    # The shortlist's lottery, and its winners unless the scores were stored without them.
+    lottery: Lottery | None
+    shortlist: Winners | None
 
     @property
     def mean(self) -> float:
@@ -65,10 +69,11 @@ class Scoring:
 @dataclass(frozen=True)
 class Leverage:
     basis: RowFunction
-    form: RowFunction
+    whitener: Whitener
 
     def __call__(self, raw: Floats) -> Floats:
-        return self.form(self.basis(raw))
+        parts = tiled(raw, len(self.whitener.matrix))
+        return np.concatenate([self.whitener.leverage(self.basis(part)) for part in parts])
 
 
 @dataclass(frozen=True)
@@ -77,13 +82,13 @@ class Whitening:
     check: HeldOutCheck
     in_single_precision: bool
 
-    def leverage(self, basis: Basis) -> Leverage:
+    def leverage(self, basis: Basis) -> RowFunction:
         matrix = self.whitener.matrix
         if not (self.in_single_precision and basis.single):
-            return Leverage(basis.function, self.whitener.leverage)
+            return Leverage(basis.function, self.whitener)
         if basis.moments:
-            return Leverage(basis.single, QuadraticForm(basis.moments, matrix @ matrix.T))
-        return Leverage(basis.single, Whitener(matrix.astype(np.float32)).leverage)
+            return replace(basis.single, function=QuadraticForm(basis.moments, matrix @ matrix.T))
+        return Leverage(basis.single, Whitener(matrix.astype(np.float32)))
 
 
 def score_pool(job: Job, pool: Pool) -> Scoring:
@@ -95,7 +100,7 @@ def score_pool(job: Job, pool: Pool) -> Scoring:
         whitened.leverage(basis),
         name="leverage",
         key=key_of(basis.key, whitened.whitener.matrix),
-        features=basis.size,
+        lottery=Lottery.shortlisting(pool.array, job.settings.seed, whitened.whitener.rank),
     )
     return Scoring(basis, whitened.whitener, whitened.check, leverage)
 
@@ -108,19 +113,25 @@ def whiten(job: Job, pool: Pool, basis: Basis, *, name: str) -> Whitening:
         check = HeldOutCheck(**header["check"])
         return Whitening(Whitener(arrays["matrix"]), check, header["single"])
     sample = basis.function(pool.sample[: 4 * basis.size + 1000])
-    transform = whitening.preconditioner(sample)
     is_large = pool.array.rows * basis.size**2 >= SINGLE_PRECISION_WORK
     is_safe = is_large and whitening.is_safe_in_single_precision(sample.T @ sample)
     single = basis.single if is_safe else None
+    transform = None if is_safe else whitening.preconditioner(sample)
     for attempt in range(_MOST_PASSES):
         moments = basis.moments if single else None
+        if single and moments:
+            summing = partial(_moments_of_span, replace(single, function=moments.sums))
+            key = key_of(basis.key, moments.count)
+        else:
+            summing = partial(_gram_of_span, single or basis.function, basis.size, transform)
+            key = key_of(basis.key, transform)
         sums = job.fold(
             "Whitening the basis",
-            partial(_gram_of_span, single or basis.function, basis.size, transform, moments),
+            summing,
             pool.array.spans(),
             merge=lambda total, part: {name: total[name] + part[name] for name in total},
             checkpoint=job.study.scores_folder / f"{name}-pass-{attempt}.npz",
-            key=key_of(basis.key, transform),
+            key=key,
         )
         grams = (
             np.array([moments.gram(half) for half in sums["halves"]]) if moments else sums["halves"]
@@ -156,8 +167,8 @@ def score_rows(
     *,
     name: str,
     key: str,
-    features: int,
     share: float = 1.0,
+    lottery: Lottery | None = None,
 ) -> RowScores:
     """Store function(raw rows) for the whole pool as scores/NAME.zarr.
 
@@ -173,67 +184,84 @@ def score_rows(
     job.compute.require_visible(url)
     totals = job.fold(
         "Scoring the pool",
-        partial(_score_span, _BlockScorer(function, features, share, seed), url),
+        partial(
+            _score_span,
+            _BlockScorer(function, share, seed),
+            lottery,
+            blocks.Handle(url, writable=True),
+        ),
         pool.array.spans(),
-        merge=lambda total, part: {name: np.append(total[name], part[name]) for name in total},
+        merge=lambda total, part: {
+            name: np.concatenate([total[name], part[name]]) for name in total.keys() & part.keys()
+        },
         checkpoint=checkpoint,
         key=key,
     )
     checksums = tuple(totals["checksums"].tolist())
     array = replace(pool.array, url=url, columns=None, checksums=checksums)
-    return RowScores(array, totals["sums"], float(totals["maxima"].max()))
+    shortlist = lottery.winners(unnest("shortlist", totals)) if lottery else None
+    return RowScores(array, totals["sums"], float(totals["maxima"].max()), lottery, shortlist)
 
 
-def tiles(raw: Floats, features: int) -> Iterator[Floats]:
-    rows = int(np.clip(_TILE_CELLS // max(features, raw.shape[1]), 1024, 8192))
-    return (raw[start : start + rows] for start in range(0, len(raw), rows))
+def tiled(raw: Floats, features: int) -> list[Floats]:
+    step = int(np.clip(_TILE_CELLS // max(features, raw.shape[1]), 1024, 8192))
+    return [raw[tile] for tile in tiles(len(raw), step)]
 
 
-def _gram_of_span(
-    basis: RowFunction, size: int, transform: Floats | None, moments: Moments | None, span: Span
-) -> Arrays:
-    """The Gram matrices, or moments, of two random halves, so that each can check the other."""
-    halves, squares, rows = [np.zeros(()), np.zeros(())], np.zeros(size), np.zeros(2)
+def _halves(span: Span) -> Iterator[tuple[int, Floats]]:
+    """Each block in two random halves, whose Gram matrices can check each other."""
     for number, block in span.blocks():
-        shuffled = block[stream(0, "halves", number).permutation(len(block))]
-        for half, part in enumerate(np.array_split(shuffled, 2)):
-            rows[half] += len(part)
-            for tile in tiles(part, size):
-                features = basis(tile)
-                if transform is not None:
-                    squares += np.einsum("ij,ij->j", features, features)
-                    features = features @ transform
-                products = moments.sums(features) if moments else features.T @ features
-                halves[half] = np.add(halves[half], products, dtype=np.float64)
+        order = stream(0, "halves", number).permutation(len(block))
+        yield from enumerate(np.array_split(np.take(block, order, axis=0), 2))
+
+
+def _moments_of_span(sums: RowFunction, span: Span) -> Arrays:
+    halves, rows = [np.zeros(()), np.zeros(())], np.zeros(2)
+    for half, part in _halves(span):
+        rows[half] += len(part)
+        halves[half] = halves[half] + sums(part)
+    return {"halves": np.array(halves), "rows": rows}
+
+
+def _gram_of_span(basis: RowFunction, size: int, transform: Floats | None, span: Span) -> Arrays:
+    halves, squares, rows = [np.zeros(()), np.zeros(())], np.zeros(size), np.zeros(2)
+    for half, part in _halves(span):
+        rows[half] += len(part)
+        for tile in tiled(part, size):
+            features = basis(tile)
+            if transform is not None:
+                squares += np.einsum("ij,ij->j", features, features)
+                features = features @ transform
+            halves[half] = np.add(halves[half], features.T @ features, dtype=np.float64)
     return {"halves": np.array(np.broadcast_arrays(*halves)), "squares": squares, "rows": rows}
 
 
 @dataclass(frozen=True)
 class _BlockScorer:
     function: RowFunction
-    features: int
     share: float
     seed: int
 
     def __call__(self, number: int, block: Floats) -> Floats:
         if self.share >= 1:
-            return self._score(block)
+            return np.asarray(self.function(block), dtype=np.float64)
         count = max(1, round(self.share * len(block)))
         rows = stream(self.seed, "scored rows", number).choice(len(block), count, replace=False)
         scores = np.zeros(len(block))
-        scores[rows] = self._score(block[rows])
+        scores[rows] = self.function(block[rows])
         return scores
 
-    def _score(self, raw: Floats) -> Floats:
-        parts = [self.function(tile) for tile in tiles(raw, self.features)]
-        return np.concatenate(parts, dtype=np.float64)
 
-
-def _score_span(score: _BlockScorer, url: str, span: Span) -> Arrays:
-    scores = [score(number, block) for number, block in span.blocks()]
-    blocks.open_array(url, writable=True)[span.start : span.stop] = np.concatenate(scores)
+def _score_span(
+    score: _BlockScorer, lottery: Lottery | None, stored: blocks.Handle, span: Span
+) -> Arrays:
+    raw = span.read()
+    by_block = [score(number, block) for number, block in span.split(raw)]
+    scores = np.concatenate(by_block)
+    stored.array[span.start : span.stop] = scores
     return {
-        "sums": np.array([block.sum() for block in scores]),
-        "maxima": np.array([block.max() for block in scores]),
-        "checksums": np.array([blocks.checksum(block) for block in scores]),
+        "sums": np.array([block.sum() for block in by_block]),
+        "maxima": np.array([block.max() for block in by_block]),
+        "checksums": np.array([blocks.checksum(block) for block in by_block]),
+        **nest("shortlist", lottery.draw(span, raw, scores) if lottery else {}),
     }

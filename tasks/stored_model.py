@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from labelwise.numerics.arrays import Bools, Floats, Ints, RowFunction
+from labelwise.numerics.arrays import Bools, Floats, Ints, RowFunction, tiles
 from labelwise.numerics.encoding import Encoding
 from labelwise.numerics.learner import Predictor
 from labelwise.numerics.network import Network
@@ -78,7 +78,7 @@ class StoredModel:
 
     def _tiles(self, raw: Floats) -> list[Floats]:
         step = int(np.clip(_TILE_CELLS // self.encoding.width, 256, 16_384))
-        return [raw[start : start + step] for start in range(0, max(1, len(raw)), step)]
+        return [raw[tile] for tile in tiles(max(1, len(raw)), step)]
 
     def _values(self, raw: Floats, inputs: Floats) -> Floats:
         if not len(raw):

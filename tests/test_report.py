@@ -199,7 +199,9 @@ def test_only_a_few_blocks_of_a_long_pool_are_read(tmp_path, monkeypatch):
     monkeypatch.setattr(report_evidence, "MOST_BLOCKS", 4)
     monkeypatch.setattr(Span, "read", lambda span: reads.append(span) or read(span))
     page = page_of(tmp_path / "s")
-    assert sum(span.stop - span.start for span in reads if "values" in span.url) == 4 * 16_384
+    assert (
+        sum(span.stop - span.start for span in reads if "values" in span.handle.url) == 4 * 16_384
+    )
     assert len(reads) < 30
     assert "of 60 chosen rows are shown" in page
 

@@ -13,6 +13,7 @@ from support import Recorder
 import labelwise
 from labelwise.flows.sequence import score_only
 from labelwise.numerics.least_squares import weighted_least_squares
+from labelwise.numerics.moments import Moments, QuadraticForm
 from labelwise.numerics.polynomial import Monomials
 from labelwise.storage.study import Study
 from labelwise.tasks import job as job_module
@@ -186,3 +187,17 @@ def test_least_squares_and_its_held_out_predictions(rng):
     refitted = [vectors[row] @ solve(np.arange(30) != row) for row in range(30)]
     np.testing.assert_allclose(fit.coefficients, solve(slice(None)))
     np.testing.assert_allclose(fit.held_out, refitted)
+
+
+@pytest.mark.parametrize(("inputs", "degree"), [(1, 2), (1, 5), (2, 3), (5, 2), (4, 4), (10, 3)])
+def test_moments_give_the_gram_matrix_and_its_quadratic_forms(rng, inputs, degree):
+    X, moments = rng.uniform(-1, 1, size=(2500, inputs)), Moments(inputs, degree)
+    basis = Monomials(degree)(X)
+    matrix = rng.normal(size=(basis.shape[1],) * 2)
+    np.testing.assert_allclose(moments.gram(moments.sums(X)), basis.T @ basis, atol=1e-9)
+    np.testing.assert_allclose(
+        QuadraticForm(moments, matrix)(X.astype(np.float32)),
+        np.einsum("ij,ij->i", basis @ matrix, basis),
+        rtol=1e-5,
+        atol=1e-4,
+    )

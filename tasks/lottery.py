@@ -1,0 +1,79 @@
+"""Thin the pool by its scores. Each row holds a random ticket, and wins if that is low enough.
+
+The first round's tickets are known before the scores are, so the scoring pass keeps its winners
+as a shortlist, and that round need not read the pool again.
+"""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from labelwise.numerics.arrays import Floats, Ints, stream
+from labelwise.storage.blocks import BlockArray, Span
+from labelwise.storage.records import Arrays
+
+USUAL_CANDIDATES = 20_000
+# A smaller pool is read again in no time, and a wider one's shortlist would be a burden.
+_FEWEST_ROWS_TO_SHORTLIST = 5 * USUAL_CANDIDATES
+_MOST_COLUMNS_TO_SHORTLIST = 100
+
+
+@dataclass(frozen=True)
+class Winners:
+    """Pool positions, ascending, with their raw values, scores and tickets."""
+
+    rows: Ints
+    raw: Floats
+    scores: Floats
+    tickets: Floats
+
+    @classmethod
+    def of(cls, arrays: Arrays) -> "Winners":
+        return cls(*(arrays[field.name] for field in fields(cls)))
+
+
+@dataclass(frozen=True)
+class Lottery:
+    """A row wins if its ticket, uniform on [0, 1), is below slope·score + floor."""
+
+    seed: int
+    number: int  # of the round
+    slope: float
+    floor: float
+
+    @classmethod
+    def shortlisting(cls, array: BlockArray, seed: int, mean_score: float) -> "Lottery | None":
+        """One that covers the first round's, whatever share of that goes by score."""
+        if array.rows < _FEWEST_ROWS_TO_SHORTLIST or array.width > _MOST_COLUMNS_TO_SHORTLIST:
+            return None
+        rate = USUAL_CANDIDATES / array.rows
+        return cls(seed, 1, rate / mean_score, rate / 2)
+
+    def covers(self, other: "Lottery") -> bool:
+        """Whether every winner of the other wins this one too."""
+        same_tickets = (self.seed, self.number) == (other.seed, other.number)
+        return same_tickets and self.slope >= other.slope and self.floor >= other.floor
+
+    def draw(self, span: Span, raw: Floats, scores: Floats, start: int = 0) -> Arrays:
+        """A span's winners from pool position `start` on, as arrays that `np.concatenate` joins."""
+        seed = int(stream(self.seed, "thinning", self.number).integers(2**63))
+        tickets = stream(seed, "span", span.first_block).random(len(raw))
+        won = np.flatnonzero(tickets < self.slope * scores + self.floor)
+        won = won[won >= start - span.start]
+        winners = Winners(span.start + won, raw[won], scores[won], tickets[won])
+        return {**vars(winners), "terms": np.array([repr(self)])}
+
+    def winners(self, drawn: Arrays) -> Winners | None:
+        """From the spans' joined draws; None unless this lottery made them all."""
+        return Winners.of(drawn) if set(drawn.get("terms", ())) == {repr(self)} else None
+
+
+def poisson_draws(winners: Winners, slope: float, rng: np.random.Generator) -> Ints:
+    """Places among the winners that are independent draws from the whole pool by score.
+
+    Each pool row is drawn Poisson(slope·score) times, and its ticket times its first arrival. A
+    row that lost a lottery of this slope has no arrival, so the winners are all that is needed.
+    """
+    time_left = slope * winners.scores + np.log1p(-winners.tickets)
+    arrived = np.flatnonzero(time_left > 0)
+    return rng.permutation(np.repeat(arrived, 1 + rng.poisson(time_left[arrived])))

@@ -1,0 +1,63 @@
+"""The shortlist that scoring keeps: its law, the reading it saves, and doing without it."""
+
+import numpy as np
+import pytest
+from scipy.stats import chisquare, poisson
+from support import Recorder
+
+import labelwise
+from labelwise.flows.sequence import score_only, select_only
+from labelwise.storage.blocks import BlockArray, Span
+from labelwise.storage.records import read_arrays, write_arrays
+from labelwise.storage.study import Study
+from labelwise.tasks.compute import computing
+from labelwise.tasks.job import InMemory, Job
+from labelwise.tasks.lottery import Lottery, Winners, poisson_draws
+from labelwise.tasks.session import running
+
+X = np.random.default_rng(0).standard_t(4, size=(110_000, 3))
+
+
+def perform(stage, folder, **options):
+    study, options = Study(folder), {"target": "y", "degree": 2, "budget": 80, **options}
+    with running(study, options) as settings, computing() as compute:
+        return stage(Job(study, settings, compute, Recorder(), InMemory(X)))
+
+
+def test_each_row_is_drawn_a_poisson_number_of_times():
+    means = np.tile([0.02, 0.3, 1.0, 4.0], 25_000)
+    (span,) = BlockArray("unread", rows=1, width=1).spans()
+    won = Winners.of(Lottery(0, 1, slope=0.5, floor=0.1).draw(span, means[:, None], 2 * means))
+    drawn = won.rows[poisson_draws(won, 0.5, np.random.default_rng(0))]
+    counts = np.bincount(drawn, minlength=len(means)).reshape(-1, 4)
+    for mean, own in zip(means, counts.T, strict=False):
+        expected = np.append(poisson.pmf([0, 1], mean), poisson.sf(1, mean)) * len(own)
+        assert chisquare(np.bincount(own.clip(max=2)), expected).pvalue > 0.001
+        assert own.mean() == pytest.approx(mean, abs=4 * np.sqrt(mean / len(own)))
+    assert abs(np.corrcoef(drawn, np.arange(len(drawn)))[0, 1]) < 0.02
+
+
+@pytest.mark.parametrize("sampler", ["auto", "bss", "leverage"])
+def test_the_first_round_does_not_read_the_pool_again(monkeypatch, sampler):
+    rows_read, read = [], Span._read
+
+    def counted(span, start, stop):
+        rows_read.append(stop - start)
+        return read(span, start, stop)
+
+    monkeypatch.setattr(Span, "_read", counted)
+    picked = labelwise.select(X, budget=400, degree=2, sampler=sampler)
+    assert sum(rows_read) == 3 * len(X), "the survey, the whitening and the scoring"
+    assert picked.certificate.spectrum == pytest.approx((1, 1), abs=0.5)
+
+
+@pytest.mark.parametrize("sampler", ["auto", "bss"])
+@pytest.mark.parametrize("stored", ["without a shortlist", "for another seed"])
+def test_scores_stored_otherwise_give_the_same_rows(tmp_path, sampler, stored):
+    fresh = perform(select_only, tmp_path / "fresh", sampler=sampler, seed=5)
+    perform(score_only, tmp_path / "old", seed=0 if stored == "for another seed" else 5)
+    if stored == "without a shortlist":
+        header, arrays = read_arrays(path := tmp_path / "old" / "scores" / "leverage.npz")
+        write_arrays(path, header, {name: arrays[name] for name in ("sums", "maxima", "checksums")})
+    assert perform(score_only, tmp_path / "old", seed=5).leverage.shortlist is None
+    assert perform(select_only, tmp_path / "old", sampler=sampler).weights == fresh.weights
