@@ -9,19 +9,23 @@ kernel thinning (Dwivedi and Mackey 2021) with a local search in place of its ra
 """
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from math import ceil
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg import lapack
 
-from labelwise.numerics.arrays import Floats, Ints
+from labelwise.numerics.arrays import Floats, Ints, tiles
+from labelwise.numerics.kernel import squared_distances
 from labelwise.numerics.pivotal import inclusion_probabilities, pivotal_sample
 
 _GROUP_ROWS = 4096
 _STRIP_ROWS = 256
+_FEW_ROWS = 1024
 _CENTRES = 384
+# How much of each centre's function the others must miss, for single precision to resolve it.
+_APART = 0.02
 _FEWEST_PICKS = 8
 # The weight of keeping AᵀA near the identity, beside that of cancelling the residuals.
 _SPECTRUM_SHARE = 0.3
@@ -62,10 +66,13 @@ def balanced_sample(
     )
     # Rows are scaled by the square root of their weight.
     roots = np.sqrt(wide.probabilities.mean() / wide.probabilities)[:, None]
-    with ThreadPoolExecutor(1) as thread:
-        whitened = thread.submit(lambda: _unit(vectors(wide.positions) * roots))
-        features = _smooth_features(points[wide.positions], rng) * roots
-    kept = _thin(points[wide.positions], whitened.result(), features, halvings, rng)
+    with ThreadPoolExecutor(2) as threads:
+        whitened = threads.submit(lambda: _unit(vectors(wide.positions) * roots))
+        smooth, unmixing = _smooth_functions(points[wide.positions], rng)
+        smooth *= roots.astype(smooth.dtype)
+        basis = whitened.result()
+        residuals = _outside_span(smooth, unmixing, basis, threads)
+        kept = _thin(points[wide.positions], basis, _unit(residuals), halvings, rng, threads)
     return Sample(
         np.append(first.positions, wide.positions[kept]),
         np.append(first.probabilities, wide.probabilities[kept] / 2**halvings),
@@ -85,42 +92,46 @@ def _pivotal(
     return Sample(among[picked], probabilities[picked])
 
 
+def _in_strips(fill: Callable[[slice], None], rows: int, threads: Executor) -> None:
+    """The strips depend on `rows` alone, so the threads change no result."""
+    if rows <= _FEW_ROWS:
+        fill(slice(0, rows))
+    else:
+        list(threads.map(fill, tiles(rows, _STRIP_ROWS)))
+
+
 def _thin(
-    points: Floats, basis: Floats, features: Floats, halvings: int, rng: np.random.Generator
+    points: Floats,
+    basis: Floats,
+    residuals: Floats,
+    halvings: int,
+    rng: np.random.Generator,
+    threads: Executor,
 ) -> Ints:
-    residuals = _unit(_outside_span(features, basis))
-    # One product then gives κ and the spectrum's term together.
-    both = np.hstack([residuals, np.sqrt(_SPECTRUM_SHARE) * basis], dtype=np.float32)
     groups = ceil(len(points) / _GROUP_ROWS)
     units = np.argsort(points[:, 0], kind="stable").reshape(-1, 2**halvings)
     kept = []
     for rows in (group.ravel() for group in np.array_split(units, groups)):
-        kernel = _product_kernel(basis[rows], both[rows])
-        for remaining in reversed(range(halvings)):
-            half = _halve(kernel, rng)
-            rows = rows[half]
-            if remaining:
-                kernel = np.array([kernel[row][half] for row in half])
-        kept.append(rows)
+        kernel = _product_kernel(basis[rows], residuals[rows], threads)
+        left: Ints = np.arange(len(rows))
+        for _ in range(halvings):
+            left = _halve(kernel, left, rng, threads)
+        kept.append(rows[left])
     return np.concatenate(kept)
 
 
-def _product_kernel(left: Floats, right: Floats) -> Floats:
-    """(left leftᵀ)∘(right rightᵀ). A large one is built in strips of its upper half."""
-    size = len(left)
-    kernel, step = (
-        np.empty((size, size), left.dtype),
-        _STRIP_ROWS if 2 * size > _GROUP_ROWS else size,
-    )
+def _product_kernel(basis: Floats, residuals: Floats, threads: Executor) -> Floats:
+    """(v·v′)(κ + the spectrum's share of v·v′), from its upper half."""
+    kernel = np.empty((len(basis), len(basis)), basis.dtype)
 
-    def fill(start: int) -> None:
-        strip = slice(start, start + step)
-        part = left[strip] @ left[start:].T
-        part *= right[strip] @ right[start:].T
-        kernel[strip, start:], kernel[start:, strip] = part, part.T
+    def fill(strip: slice) -> None:
+        onward = slice(strip.start, None)
+        inner, part = basis[strip] @ basis[onward].T, residuals[strip] @ residuals[onward].T
+        part += _SPECTRUM_SHARE * inner
+        part *= inner
+        kernel[strip, onward], kernel[onward, strip] = part, part.T
 
-    with ThreadPoolExecutor(2) as threads:
-        list(threads.map(fill, range(0, size, step)))
+    _in_strips(fill, len(kernel), threads)
     return kernel
 
 
@@ -130,35 +141,58 @@ def _unit(matrix: Floats) -> Floats:
     return np.asarray(matrix / size, dtype=np.float32)
 
 
-def _smooth_features(points: Floats, rng: np.random.Generator) -> Floats:
-    """Nyström features of a Matérn 3/2 kernel whose length is the typical distance."""
-    chosen = rng.permutation(len(points))[:_CENTRES]
-    lengths = np.einsum("ij,ij->i", points, points)
-    distances = lengths[:, None] + lengths[chosen]
-    distances -= 2 * points @ points[chosen].T
-    np.maximum(distances, 0, out=distances)
-    distances *= 3 / (distances.mean() or 1.0)
-    kernel = np.exp(-np.sqrt(distances, out=distances))
+def _smooth_functions(points: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Two matrices whose product is Nyström features of a Matérn 3/2 kernel.
+
+    They are in single precision unless the centres crowd, as in one or two dimensions.
+    """
+    centres = points[rng.permutation(len(points))[:_CENTRES]]
+    # The kernel's length is the typical distance.
+    unit = np.sqrt(2 * points.var(axis=0).sum() / 3) or 1.0
+    points, centres = ((part - points.mean(axis=0)) / unit for part in (points, centres))
+    factor = np.linalg.cholesky(_matern(centres, centres) + 1e-6 * np.eye(len(centres)))
+    precision = np.float32 if factor.diagonal().min() > _APART else np.float64
+    unmixing = lapack.dtrtri(factor, lower=True)[0].T.astype(precision)
+    return _matern(points.astype(precision), centres.astype(precision)), unmixing
+
+
+def _matern(points: Floats, centres: Floats) -> Floats:
+    distances = squared_distances(points, centres)
+    kernel = np.negative(np.sqrt(distances, out=distances))
+    np.exp(kernel, out=kernel)
     kernel *= np.add(distances, 1, out=distances)
-    factor = np.linalg.cholesky(kernel[chosen] + 1e-6 * np.eye(len(chosen)))
-    return np.asarray(kernel @ np.linalg.inv(factor).T)
+    return kernel
 
 
-def _outside_span(features: Floats, basis: Floats) -> Floats:
+def _outside_span(smooth: Floats, unmixing: Floats, basis: Floats, threads: Executor) -> Floats:
     """Residuals are orthogonal to the basis, so only that part of a feature matters."""
-    exact = basis.astype(np.float64)
-    gram = exact.T @ exact
-    gram[np.diag_indices_from(gram)] += 1e-8 * np.trace(gram) / len(gram) + 1e-30
-    return np.asarray(features - exact @ cho_solve(cho_factor(gram), exact.T @ features))
+    basis = basis.astype(smooth.dtype, copy=False)
+    overlap = threads.submit(np.matmul, basis.T, smooth)
+    gram = (basis.T @ basis).astype(np.float64)
+    ridge = max(1e-8, 100 * float(np.finfo(basis.dtype).eps))
+    gram[np.diag_indices_from(gram)] += ridge * np.trace(gram) / len(gram) + 1e-30
+    fitted = np.linalg.solve(gram, overlap.result()).astype(basis.dtype)
+    residuals = np.empty_like(smooth)
+
+    def fill(strip: slice) -> None:
+        residuals[strip] = (smooth[strip] - basis[strip] @ fitted) @ unmixing
+
+    _in_strips(fill, len(smooth), threads)
+    return residuals
 
 
-def _halve(kernel: Floats, rng: np.random.Generator) -> Ints:
+def _halve(kernel: Floats, rows: Ints, rng: np.random.Generator, threads: Executor) -> Ints:
     """Half of the rows, each with probability 1/2, that differ little from the other half."""
-    firsts, seconds = _pair_up(kernel)
+    firsts, seconds = _pair_up(kernel, rows)
     couplings = np.empty((len(firsts), len(firsts)), kernel.dtype)
-    for pair, (first, second) in enumerate(zip(firsts, seconds, strict=True)):
-        difference = kernel[first] - kernel[second]
-        couplings[pair] = difference[firsts] - difference[seconds]
+
+    def fill(strip: slice) -> None:
+        for tile in tiles(len(firsts[strip]), 32):
+            differences = kernel[firsts[strip][tile]]
+            differences -= kernel[seconds[strip][tile]]
+            couplings[strip][tile] = differences.take(firsts, 1) - differences.take(seconds, 1)
+
+    _in_strips(fill, len(firsts), threads)
     np.fill_diagonal(couplings, 0)
     signs, pulls = np.zeros(len(firsts), np.float32), np.zeros(len(firsts), np.float32)
     for pair in range(len(signs)):
@@ -173,14 +207,15 @@ def _halve(kernel: Floats, rng: np.random.Generator) -> Ints:
     return np.where(signs * rng.choice([-1, 1]) > 0, firsts, seconds)
 
 
-def _pair_up(kernel: Floats) -> tuple[Ints, Ints]:
-    """Each row with its nearest free row, the weightiest rows first."""
-    penalties = np.diag(kernel) / 2  # infinite once a row is paired
+def _pair_up(kernel: Floats, rows: Ints) -> tuple[Ints, Ints]:
+    """Each of the rows with the nearest of them that is free, the weightiest first."""
+    penalties = np.full(len(kernel), np.inf, kernel.dtype)  # finite while a row is free
+    penalties[rows] = kernel[rows, rows] / 2
     firsts, seconds = [], []
-    for row in np.argsort(-penalties, kind="stable").tolist():
+    for row in rows[np.argsort(-penalties[rows], kind="stable")].tolist():
         if penalties[row] < np.inf:
             penalties[row] = np.inf
-            partner = int(np.argmin(penalties - kernel[row]))
+            partner = int((penalties - kernel[row]).argmin())
             penalties[partner] = np.inf
             firsts.append(row)
             seconds.append(partner)

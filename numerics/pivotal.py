@@ -5,8 +5,6 @@ node's principal axis and halves the node's probability, not its rows, so that e
 compact cell that is owed a whole number of picks, give or take one.
 """
 
-from functools import reduce
-
 import numpy as np
 
 from labelwise.numerics.arrays import Floats, Ints
@@ -41,15 +39,19 @@ def pivotal_sample(
     certain = probabilities >= 1 - _ROUNDING
     picked: list[int] = np.flatnonzero(certain).tolist()
 
-    def duel(one: _Undecided, other: _Undecided) -> _Undecided:
-        (first, first_mass), (second, second_mass) = one, other
-        total = first_mass + second_mass
-        if total <= 1 + _ROUNDING:
-            return (first if rng.random() * total < first_mass else second), total
-        if rng.random() * (2 - total) >= 1 - second_mass:
-            first, second = second, first
-        picked.append(first)
-        return second, total - 1
+    def duel(rivals: list[_Undecided]) -> _Undecided:
+        """Each in turn meets the one row left undecided so far."""
+        (first, mass), coins = rivals[0], rng.random(len(rivals) - 1).tolist()
+        for (second, second_mass), coin in zip(rivals[1:], coins, strict=True):
+            total = mass + second_mass
+            if total <= 1 + _ROUNDING:
+                first, mass = (first if coin * total < mass else second), total
+                continue
+            if coin * (2 - total) < 1 - second_mass:
+                first, second = second, first
+            picked.append(second)
+            mass = total - 1
+        return first, mass
 
     def settle(rows: Ints) -> _Undecided:
         """Make the picks that a subtree is owed."""
@@ -58,9 +60,9 @@ def pivotal_sample(
             winner = np.searchsorted(cumulative, rng.random() * cumulative[-1])
             return int(rows[winner]), float(cumulative[-1])
         if cumulative[-1] <= leaf_picks:
-            return reduce(duel, zip(rows.tolist(), probabilities[rows].tolist(), strict=True))
+            return duel(list(zip(rows.tolist(), probabilities[rows].tolist(), strict=True)))
         left, right = _split(rows, points, probabilities)
-        return duel(settle(left), settle(right))
+        return duel([settle(left), settle(right)])
 
     uncertain = np.flatnonzero(~certain & (probabilities > 0))
     if len(uncertain):
@@ -78,7 +80,7 @@ def _split(rows: Ints, points: Floats, probabilities: Floats) -> tuple[Ints, Int
     for _ in range(4):
         axis = sample.T @ (sample @ axis)
         axis /= np.linalg.norm(axis) or 1.0
-    ordered = rows[np.argsort(points[rows] @ axis, kind="stable")]
+    ordered = rows[np.argsort(points.take(rows, axis=0) @ axis, kind="stable")]
     cumulative = np.cumsum(probabilities[ordered])
     owed = max(1, round(cumulative[-1] / 2)) if cumulative[-1] > 1.5 else cumulative[-1] / 2
     cut = min(max(int(np.searchsorted(cumulative, owed, side="right")), 1), len(rows) - 1)
