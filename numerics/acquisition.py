@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg.blas import dgemm, dsymv
 
 from labelwise.numerics.arrays import Floats, Ints, cached_tiles
-from labelwise.numerics.kernel import squared_distances
+from labelwise.numerics.matern import squared_distances
 from labelwise.numerics.network import soft_clip
 from labelwise.numerics.pivotal import inclusion_probabilities, pivotal_sample
 from labelwise.numerics.posterior import condition

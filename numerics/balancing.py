@@ -17,7 +17,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from labelwise.numerics.arrays import Floats, Ints, tiles
-from labelwise.numerics.kernel import squared_distances
+from labelwise.numerics.matern import squared_distances
 from labelwise.numerics.pivotal import inclusion_probabilities, pivotal_sample
 
 _GROUP_ROWS = 4096

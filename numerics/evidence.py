@@ -12,7 +12,8 @@ import numpy as np
 from scipy.linalg import block_diag, lapack
 
 from labelwise.numerics.arrays import Floats, Ints
-from labelwise.numerics.kernel import BENDS, Kernel, Trend, bend_basis, matern, squared_distances
+from labelwise.numerics.kernel import BENDS, Kernel, Trend, bend_basis
+from labelwise.numerics.matern import matern, squared_distances
 from labelwise.numerics.posterior import JITTER
 from labelwise.numerics.warping import Warp
 

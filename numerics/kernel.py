@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from labelwise.numerics.arrays import Floats, Ints, cached_tiles
+from labelwise.numerics.matern import matern_sums, matern_tiles
 from labelwise.numerics.warping import Warp
 
 BENDS = 3
@@ -15,51 +16,6 @@ WAVES = 16
 # A Matérn 3/2 spectrum, with a length scale of a quarter of the input's range.
 _FREQUENCIES = np.pi * np.arange(1, WAVES + 1, dtype=np.float32)
 _WAVE_SIZES = 1 / (1 + (_FREQUENCIES / 8) ** 2)
-# Past this, exp() would turn subnormal, which is slow.
-_FARTHEST = 60.0
-
-
-def squared_distances(points: Floats, others: Floats) -> Floats:
-    squares: Floats = _lifted(points, first=True) @ _lifted(others, first=False).T
-    np.abs(squares, out=squares)
-    return squares
-
-
-def _lifted(points: Floats, *, first: bool) -> Floats:
-    """Two more columns let one matrix product give ‖a‖² + ‖b‖² − 2aᵀb."""
-    norms, ones = np.einsum("ij,ij->i", points, points), np.ones(len(points), points.dtype)
-    return np.column_stack([points, norms, ones] if first else [-2 * points, ones, norms])
-
-
-def matern(squares: Floats, smoothness: float) -> tuple[Floats, Floats]:
-    """k(r) and −k′(r)/r for ν = 3/2, 5/2 or ∞, from r², which is overwritten."""
-    if smoothness == np.inf:
-        squares *= -0.5
-        value = np.exp(np.maximum(squares, -_FARTHEST, out=squares), out=squares)
-        return value, value.copy()
-    squares *= 2 * smoothness
-    r = np.sqrt(np.minimum(squares, _FARTHEST**2, out=squares))
-    decay = np.negative(r)
-    np.exp(decay, out=decay)
-    r += 1
-    r *= decay
-    if smoothness == 1.5:
-        decay *= 3
-        return r, decay
-    squares *= decay
-    squares *= 1 / 3
-    squares += r
-    r *= 5 / 3
-    return squares, r
-
-
-def _matern_tiles(
-    points: Floats, others: Floats, smoothness: float
-) -> Iterator[tuple[slice, Floats]]:
-    left, right = _lifted(points, first=True), _lifted(others, first=False).T.copy()
-    for tile in cached_tiles(len(points), len(others)):
-        squares = left[tile] @ right
-        yield tile, matern(np.abs(squares, out=squares), smoothness)[0]
 
 
 def bend_basis(warped: Floats) -> Floats:
@@ -94,13 +50,16 @@ class Trend:
     def __call__(self, Z: Floats, warped: Floats) -> Floats:
         low, high = self.wavy_bounds
         places = np.clip((warped[:, self.wavy] - low) / (high - low), 0, 1).astype(np.float32)
-        waves = np.cos(places[:, :, None] * _FREQUENCIES) * _WAVE_SIZES
+        waves = np.repeat(places, WAVES, axis=1)
+        waves *= np.tile(_FREQUENCIES, len(self.wavy))
+        np.cos(waves, out=waves)
+        waves *= np.tile(_WAVE_SIZES, len(self.wavy))
         return np.column_stack(
             [
                 np.ones(len(Z)),
                 warped / np.sqrt(Z.shape[1]),
                 np.clip(Z[:, self.raw], *self.raw_bounds),
-                waves.reshape(len(Z), WAVES * len(self.wavy)),
+                waves,
             ]
         )
 
@@ -136,15 +95,19 @@ class Kernel:
         return cls(warp, trend, sizes, bends, 0.5 * metrics, np.ones(1), 2.5, 0.05)
 
     def embed(self, Z: Floats) -> Floats:
-        bent = warped = self.warp(Z)
-        if self.bends.any():
-            bent = warped + np.einsum("ijk,jk->ij", bend_basis(warped), self.bends)
-        return np.hstack([*(bent @ self.metrics), self.trend(Z, warped) * self.trend_sizes])
+        warped = self.warp(Z)
+        trend = self.trend(Z, warped) * self.trend_sizes
+        return np.hstack([*(self.bend(warped) @ self.metrics), trend])
+
+    def bend(self, warped: Floats) -> Floats:
+        if not self.bends.any():
+            return warped
+        return np.asarray(warped + np.einsum("ijk,jk->ij", bend_basis(warped), self.bends))
 
     def between(self, points: Floats, others: Floats) -> Floats:
         total = points[:, self.trend_columns] @ others[:, self.trend_columns].T
         for amplitude, columns in zip(self.amplitudes, self.metric_columns, strict=True):
-            for tile, values in _matern_tiles(
+            for tile, values in matern_tiles(
                 points[:, columns], others[:, columns], self.smoothness
             ):
                 values *= amplitude
@@ -180,26 +143,26 @@ class KernelModel:
     trend_weights: Floats
 
     def predict(self, Z: Floats) -> Floats:
-        kernel = self.covariance
-        precision: type[np.floating] = np.float32 if self._single_suffices() else np.float64
-        output = np.empty(len(Z))
-        for block in cached_tiles(len(Z), len(self.trend_weights), least=1024):
-            points = kernel.embed(Z[block])
-            total = points[:, kernel.trend_columns] @ self.trend_weights
-            for amplitude, columns in zip(kernel.amplitudes, kernel.metric_columns, strict=True):
-                weights = (amplitude * self.weights).astype(precision)
-                pair = (
-                    points[:, columns].astype(precision),
-                    self.anchors[:, columns].astype(precision),
-                )
-                for tile, values in _matern_tiles(*pair, kernel.smoothness):
-                    total[tile] += values @ weights
-            output[block] = total
+        kernel, output = self.covariance, np.empty(len(Z))
+        terms = list(zip(kernel.metrics, self._terms(), strict=True))
+        for tile in cached_tiles(len(Z), len(self.trend_weights), least=1024):
+            warped = kernel.warp(Z[tile])
+            bent = kernel.bend(warped)
+            total = kernel.trend(Z[tile], warped) @ (kernel.trend_sizes * self.trend_weights)
+            for metric, (anchors, weights) in terms:
+                points = (bent @ metric).astype(anchors.dtype, copy=False)
+                total += matern_sums(points, anchors, weights, kernel.smoothness)
+            output[tile] = total
         return output
 
-    def _single_suffices(self) -> bool:
-        """Whether single precision's rounding stays under a thousandth of the noise."""
+    def _terms(self) -> Iterator[tuple[Floats, Floats]]:
+        """Each Matérn term's anchors and weights.
+
+        They are in single precision if its rounding stays under a thousandth of the noise.
+        """
         kernel = self.covariance
-        sizes = [np.square(self.anchors[:, part]).sum(axis=1) + 1 for part in kernel.metric_columns]
-        rounding = 1e-7 * np.linalg.norm((kernel.amplitudes @ np.array(sizes)) * self.weights)
-        return bool(rounding < 1e-3 * np.sqrt(kernel.noise))
+        for amplitude, columns in zip(kernel.amplitudes, kernel.metric_columns, strict=True):
+            anchors, weights = self.anchors[:, columns], amplitude * self.weights
+            rounding = 1e-7 * np.linalg.norm((np.square(anchors).sum(axis=1) + 1) * weights)
+            precision = np.float32 if rounding < 1e-3 * np.sqrt(kernel.noise) else np.float64
+            yield anchors.astype(precision), weights.astype(precision)

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from labelwise.numerics.arrays import Floats
+from labelwise.numerics.arrays import Floats, tiles
 
 Activation = Literal["relu", "sigmoid", "swish", "tanh", "polynomial"]
 
@@ -50,9 +50,9 @@ class Network:
     def predict(self, inputs: Floats) -> Floats:
         """Map (rows, inputs) to (rows,)."""
         output = np.empty(len(inputs))
-        for start in range(0, len(inputs), _TILE_ROWS):
-            tile = soft_clip(inputs[start : start + _TILE_ROWS], self.clip)
-            hidden, _ = activate(tile @ self.W + self.b, self.activation, self.degree)
-            output[start : start + _TILE_ROWS] = hidden @ self.a
+        for tile in tiles(len(inputs), _TILE_ROWS):
+            clipped = soft_clip(inputs[tile], self.clip)
+            hidden, _ = activate(clipped @ self.W + self.b, self.activation, self.degree)
+            output[tile] = hidden @ self.a
         output /= np.sqrt(len(self.a))
         return output + self.c

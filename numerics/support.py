@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from labelwise.numerics.arrays import Bools, Floats
+from labelwise.numerics.arrays import Bools, Floats, tiles
 
 _ANCHORS = 256
 _TILE_ROWS = 1024
@@ -39,12 +39,12 @@ class Support:
     def excludes(self, Z: Floats) -> Bools:
         outside: Bools = np.asarray(((self.bounds[0] > Z) | (self.bounds[1] < Z)).any(axis=1))
         anchor_norms = np.einsum("ij,ij->i", self.anchors, self.anchors)
-        for start in range(0, len(Z), _TILE_ROWS):
-            points = Z[start : start + _TILE_ROWS] @ self.whitening
+        for tile in tiles(len(Z), _TILE_ROWS):
+            points = Z[tile] @ self.whitening
             squares = points @ (-2 * self.anchors.T)
             squares += anchor_norms
             nearest = squares.min(axis=1) + np.einsum("ij,ij->i", points, points)
-            outside[start : start + _TILE_ROWS] |= nearest > self.radius**2 + 1e-6
+            outside[tile] |= nearest > self.radius**2 + 1e-6
         return outside
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:

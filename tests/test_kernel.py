@@ -2,12 +2,14 @@
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 from scipy.special import gamma, kv
 
 from labelwise.numerics.committee import GradientKernel, initial_weights
 from labelwise.numerics.ensemble import blend_shares
 from labelwise.numerics.evidence import Recipe, _Evidence, tune
-from labelwise.numerics.kernel import Kernel, matern
+from labelwise.numerics.kernel import Kernel
+from labelwise.numerics.matern import matern, matern_sums
 from labelwise.numerics.network import Network
 from labelwise.numerics.posterior import condition, regress, regress_on_anchors
 from labelwise.numerics.warping import input_warp, target_warps
@@ -27,6 +29,18 @@ def test_matern_matches_its_bessel_form(smoothness):
         2 ** (1 - smoothness) / gamma(smoothness) * scaled**smoothness * kv(smoothness, scaled)
     )
     np.testing.assert_allclose(matern(r**2, smoothness)[0], expected)
+
+
+@pytest.mark.parametrize("smoothness", [1.5, 2.5, np.inf])
+@pytest.mark.parametrize(("precision", "tolerance"), [(np.float64, 1e-11), (np.float32, 1e-4)])
+@pytest.mark.parametrize("farthest", [1, 1e6])
+def test_weighted_sums_match_the_full_matrix(smoothness, precision, tolerance, farthest):
+    rng = np.random.default_rng(5)
+    anchors, weights = rng.normal(size=(300, 3)), rng.normal(size=300)
+    points = np.vstack([anchors, rng.normal(size=(700, 3)), [[farthest, 0, 0]]])
+    expected = matern(cdist(points, anchors, "sqeuclidean"), smoothness)[0] @ weights
+    sums = matern_sums(*(a.astype(precision) for a in (points, anchors, weights)), smoothness)
+    np.testing.assert_allclose(sums, expected, atol=tolerance)
 
 
 @pytest.mark.parametrize("smoothness", [1.5, 2.5, np.inf])
