@@ -67,6 +67,8 @@ def against_bmdal():
         for method in ("lcmd", "maxdet", "maxdist", "kmeanspp", "fw")
     }
     print("bmdal_reg: " + ", ".join(f"{method} {took:.1f} s" for method, took in theirs.items()))
+    for method in ("random", "maxdiag"):
+        print(f"its baseline {method}, which compares no rows: {bmdal_seconds(X, method):.2f} s")
     for sampler in ("bss", "auto"):
         options = {"budget": BUDGET, "family": "polynomial", "degree": DEGREE, "sampler": sampler}
         ours = np.median([seconds(labelwise.select, X, **options) for _ in range(5)])
@@ -143,17 +145,20 @@ def the_sampler():
         f"{BUDGET} draws: {fast:.2f} s, against {slow:.1f} s diagonalising each: "
         f"{slow / fast:.0f} times faster"
     )
-    for size, inputs, degree, budget in [
-        (200_000, 10, 3, BUDGET),
-        (2_000_000, 10, 3, BUDGET),
-        (30_000, 21, 3, 4000),
-    ]:
-        with stored(gaussian_pool(size, inputs), degree=degree, budget=budget) as (job, pool):
-            scoring = score_pool(job, pool)
-            took = seconds(choose_round, job, pool, Order(budget, []), scoring, None)
-        print(
-            f"choosing {budget:,} of {size:,} rows at p = {scoring.whitener.rank:,}: {took:.2f} s"
-        )
+    small, large = np.median(
+        [[choosing_seconds(size) for size in (200_000, 5_000_000)] for _ in range(5)], axis=0
+    )
+    print(
+        f"choosing {BUDGET:,} rows: {small:.2f} s from 200,000 and {large:.2f} s from 5,000,000, "
+        f"{large / small:.2f} times as long"
+    )
+    wide = choosing_seconds(30_000, inputs=21, budget=4000)
+    print(f"choosing 4,000 rows at p = {comb(21 + DEGREE, DEGREE):,}: {wide:.0f} s")
+
+
+def choosing_seconds(size, inputs=INPUTS, budget=BUDGET):
+    with stored(gaussian_pool(size, inputs), budget=budget) as (job, pool):
+        return seconds(choose_round, job, pool, Order(budget, []), score_pool(job, pool), None)
 
 
 def main():

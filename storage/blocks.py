@@ -108,6 +108,13 @@ def open_array(url: str, *, writable: bool = False) -> zarr.Array[Any]:
         raise DamagedBlockError(url, "there is no Zarr array there") from error
 
 
+def has_every_chunk(url: str) -> bool:
+    if not exists(f"{url}/zarr.json"):
+        return False
+    array = open_array(url)
+    return array.nchunks_initialized == array.nchunks
+
+
 def _reach(url: str) -> None:
     """Fail on one request: Zarr's several at once would each print a traceback at exit."""
     if is_remote(url):

@@ -71,8 +71,12 @@ class Job:
         merge: Callable[[Arrays, Arrays], Arrays],
         checkpoint: Path,
         key: str,
+        keep: bool = True,
     ) -> Arrays:
-        """Merge function(item) over the items in order, going on from where the last try ended."""
+        """Merge function(item) over the items in order, going on from where the last try ended.
+
+        Without `keep`, the checkpoint lasts only until the pass is complete.
+        """
         header, total = read_checkpoint(checkpoint) or ({}, {})
         done, total = (header["done"], total) if header.get("key") == key else (0, {})
         if 0 < done < len(items):
@@ -83,7 +87,7 @@ class Job:
             nonlocal done, total, due
             done, total = done + 1, merge(total, part) if total else part
             advance(1)
-            if done == len(items) or time.monotonic() > due:
+            if (keep and done == len(items)) or time.monotonic() > due:
                 started = time.monotonic()
                 write_arrays(checkpoint, {"key": key, "done": done}, total)
                 # Large totals are saved less often, to keep it a small part of the pass.
@@ -93,6 +97,8 @@ class Job:
             with self.monitor.bar(label, len(items)) as advance:
                 advance(done)
                 self.compute.each(function, items[done:], take)
+        if not keep:
+            checkpoint.unlink(missing_ok=True)
         return total
 
     def gather(self, array: BlockArray, rows: Ints) -> Floats:

@@ -2,19 +2,20 @@
 
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
-from labelwise.numerics.errors import InputError
+from labelwise.numerics.errors import InputError, LabelwiseError
 from labelwise.storage import blocks
 from labelwise.storage.array_source import is_numeric_array
 from labelwise.storage.blocks import DamagedBlockError
-from labelwise.storage.pool import Pool, open_pool, save_sample
+from labelwise.storage.pool import Pool, open_pool, save_sample, values_name
 from labelwise.storage.pool_record import (
     PoolRecord,
     SourceFile,
     read_pool_record,
     write_pool_record,
 )
-from labelwise.storage.records import key_of
+from labelwise.storage.records import key_of, read_checkpoint, write_arrays
 from labelwise.tasks.drift import measure_growth
 from labelwise.tasks.generation import GeneratedSource
 from labelwise.tasks.job import Job, read_options
@@ -25,7 +26,7 @@ from labelwise.tasks.sources import (
     changed_pool,
     looks_up_in_pool,
 )
-from labelwise.tasks.survey import survey
+from labelwise.tasks.survey import survey, survey_checkpoint
 
 _SHAPING_OPTIONS = {"target", "id", "features", "ignore", "categorical", "numeric", "cost", "store"}
 
@@ -83,21 +84,58 @@ def _refresh(job: Job, earlier: PoolRecord | None, stored: Pool | None) -> Pool:
         raise changed_pool("its file differs, and so do the options that read it")
     generation = earlier.generation + 1 if earlier else 0
     try:
-        record = source.store(generation, bound if same_recipe else None)
+        record = _read_source(job, source, files, generation, bound if same_recipe else None)
         record.files, record.recipe, record.generation = files, _recipe(job), generation
         pool = survey(job, record)
         if bound:
             _admit(job, pool, bound, stored, same_recipe=same_recipe)
-    except Exception:
-        _drop_generation(job, generation)
+    except Exception as error:
+        # A cluster or a store that went away may come back; anything else spoils this reading.
+        if type(error) is not LabelwiseError:
+            _drop_generation(job, generation)
         raise
     write_pool_record(job.study.path, pool.record)
     save_sample(job.study, pool)
+    _reading_checkpoint(job, generation).unlink(missing_ok=True)
     for older in range(max(0, generation - 2), generation):
         _drop_generation(job, older)
     for remark in pool.record.remarks if not same_recipe else ():
         job.monitor.notice(remark)
     return _located(job, pool)
+
+
+def _read_source(
+    job: Job, source: Source, files: list[SourceFile], generation: int, earlier: PoolRecord | None
+) -> PoolRecord:
+    """Store the source's rows, unless a run that was cut short has stored these very rows."""
+    checkpoint = _reading_checkpoint(job, generation)
+    url = job.study.array_url(values_name(generation))
+    key = key_of(_recipe(job), _stamps(files), _digests(files), earlier and earlier.key)
+    header, _ = read_checkpoint(checkpoint) or ({}, {})
+    if header.get("key") == key:
+        record = PoolRecord.model_validate(header["record"])
+        # Chunks are not synced, and there are no checksums yet to show that a power cut lost one.
+        if record.origin == "zarr" or blocks.has_every_chunk(url):
+            return record
+    checkpoint.unlink(missing_ok=True)
+    survey_checkpoint(job, generation).unlink(missing_ok=True)
+    _require_shared_storage(job, url)
+    record = source.store(generation, earlier)
+    if record.origin in ("table", "zarr"):
+        write_arrays(checkpoint, {"key": key, "record": record.model_dump(mode="json")}, {})
+    return record
+
+
+def _reading_checkpoint(job: Job, generation: int) -> Path:
+    return job.study.pool_folder / str(generation) / "reading.npz"
+
+
+def _require_shared_storage(job: Job, url: str) -> None:
+    """Find out before a long reading, and not after it, that the workers cannot see its result."""
+    if job.settings.scheduler:
+        blocks.create_array(url, (0,), 1)
+        job.compute.require_visible(url)
+        blocks.remove(url)
 
 
 def _located(job: Job, pool: Pool) -> Pool:

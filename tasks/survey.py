@@ -1,7 +1,7 @@
 """One pass over a stored pool for its checksums, column statistics, encoding and sample."""
 
-from dataclasses import dataclass
 from functools import partial, reduce
+from pathlib import Path
 
 import numpy as np
 
@@ -11,17 +11,11 @@ from labelwise.numerics.errors import InputError
 from labelwise.storage.blocks import Span, checksum
 from labelwise.storage.pool import SAMPLE_CELLS, SAMPLE_ROWS, Pool, pool_array, pool_cells
 from labelwise.storage.pool_record import Feature, PoolRecord
+from labelwise.storage.records import Arrays, key_of, nest, unnest
 from labelwise.storage.tables import Column, Schema
 from labelwise.tasks.job import Job
 
 _LARGEST_VALUE = 1e150  # its square still fits in a float
-
-
-@dataclass(frozen=True)
-class _Part:
-    statistics: ColumnStatistics
-    checksums: list[int]
-    sample: Floats
 
 
 def survey(job: Job, record: PoolRecord) -> Pool:
@@ -36,22 +30,45 @@ def survey(job: Job, record: PoolRecord) -> Pool:
     sampled = np.sort(rng.choice(array.rows, size, replace=False, shuffle=False))
     spans = array.spans()
     shares = np.split(sampled, np.searchsorted(sampled, [span.stop for span in spans[:-1]]))
-    totals: list[ColumnStatistics] = []
-    samples: list[Floats] = []
-
-    def take(part: _Part) -> None:
-        totals[:] = [reduce(ColumnStatistics.merge, [*totals, part.statistics])]
-        record.checksums += part.checksums
-        samples.append(part.sample)
-        advance(1)
-
     job.compute.require_visible(array.url)
-    with job.monitor.bar("Surveying the pool", len(spans)) as advance:
-        job.compute.each(partial(_survey_span, columns), zip(spans, shares, strict=True), take)
-    return _encoded(job, record, columns, totals[0], rng.permutation(np.concatenate(samples)))
+    total = job.fold(
+        "Surveying the pool",
+        partial(_survey_span, columns),
+        list(zip(spans, shares, strict=True)),
+        merge=_merge,
+        checkpoint=survey_checkpoint(job, record.generation),
+        key=key_of(record.rows),
+        keep=False,
+    )
+    record.checksums = total["checksums"].tolist()
+    sample = total["sample"][rng.permutation(size)]
+    return _encoded(job, record, columns, _statistics(total), sample)
 
 
-def _survey_span(columns: list[Column], item: tuple[Span, Ints]) -> _Part:
+def survey_checkpoint(job: Job, generation: int) -> Path:
+    """It holds for one reading of the source, so whoever reads that again must remove it."""
+    return job.study.pool_folder / str(generation) / "survey.npz"
+
+
+def _part(statistics: ColumnStatistics, checksums: list[Ints], samples: list[Floats]) -> Arrays:
+    listed = {"checksums": np.concatenate(checksums), "sample": np.concatenate(samples)}
+    return nest("statistics", vars(statistics)) | listed
+
+
+def _statistics(part: Arrays) -> ColumnStatistics:
+    arrays = unnest("statistics", part)
+    return ColumnStatistics(int(arrays.pop("rows")), **arrays)
+
+
+def _merge(total: Arrays, part: Arrays) -> Arrays:
+    return _part(
+        _statistics(total).merge(_statistics(part)),
+        [total["checksums"], part["checksums"]],
+        [total["sample"], part["sample"]],
+    )
+
+
+def _survey_span(columns: list[Column], item: tuple[Span, Ints]) -> Arrays:
     span, sampled = item
     levels = [len(column.levels) for column in columns]
     statistics, checksums, samples = [], [], []
@@ -68,7 +85,7 @@ def _survey_span(columns: list[Column], item: tuple[Span, Ints]) -> _Part:
             )
         checksums.append(checksum(block))
         samples.append(block[sampled[(sampled >= start) & (sampled < start + len(block))] - start])
-    return _Part(reduce(ColumnStatistics.merge, statistics), checksums, np.concatenate(samples))
+    return _part(reduce(ColumnStatistics.merge, statistics), [np.array(checksums)], samples)
 
 
 def _encoded(

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import fsspec
 import httpx
@@ -15,7 +16,7 @@ import numpy as np
 import pytest
 import zarr
 from distributed import Client
-from support import command_line, make_pool, run_study, save, truth, wait_until
+from support import Recorder, command_line, make_pool, run_study, save, truth, wait_until
 
 import labelwise
 from labelwise import InputError
@@ -124,6 +125,19 @@ def test_a_worker_that_cannot_see_the_pool_is_named(scheduler, tmp_path, monkeyp
     with workers(scheduler, 1, cwd="/"), pytest.raises(InputError, match="cannot see"):
         monkeypatch.chdir(tmp_path)
         labelwise.select("/proc/self/cwd/pool.zarr", budget=9, scheduler=scheduler)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc/self")
+def test_a_study_that_workers_cannot_see_is_refused_before_its_pool_is_read(
+    scheduler, tmp_path, monkeypatch
+):
+    save(make_pool(), tmp_path / "pool.csv")
+    options = {"pool": "pool.csv", "labels": "pool.csv", "target": "y", "budget": 20}
+    monitor = Recorder()
+    monkeypatch.chdir(tmp_path)
+    with workers(scheduler, 1, cwd="/"), pytest.raises(InputError, match="cannot see"):
+        run_study(Path("/proc/self/cwd/study"), monitor, scheduler=scheduler, **options)
+    assert monitor.work == []
 
 
 @pytest.fixture
