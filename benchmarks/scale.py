@@ -97,7 +97,7 @@ def main():
     parser.add_argument("folder", type=Path, help="scratch space: about 25 GB; pools are reused")
     parser.add_argument("--millions", type=float, nargs="+", default=[5, 50])
     parser.add_argument("--budget", type=int, default=512)
-    cases = ["zarr:polynomial", "parquet:polynomial", "csv:polynomial", "parquet:auto"]
+    cases = [f"{kind}:{family}" for family in FAMILIES for kind in ("zarr", "parquet", "csv")]
     parser.add_argument("--cases", nargs="+", default=cases)
     arguments = parser.parse_args()
     folder = arguments.folder.absolute()

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from labelwise.storage.pool import SAMPLE_ROWS, Pool
 from labelwise.tasks.families import MODEL_SCORED_ROWS
 from labelwise.tasks.job import Job
+from labelwise.tasks.lottery import shortlist_bytes
 from labelwise.tasks.scoring import Scoring
 from labelwise.tasks.sources import ALL_TEXT_BYTES
 
@@ -57,8 +58,10 @@ def forecast_resources(
         fitting += (rounds - 1) * scored * _MODEL_SCORE_SECONDS_A_ROW / threads
     else:
         fitting = 1 + 40 * labels * dimension**2 / _REFERENCE_FLOPS
-    # Each round reads the pool to choose rows, and again to fetch them or their labels.
-    reading = 3 * rounds * rows * pool.array.width * _READ_SECONDS_A_CELL / threads
+    # A round reads the pool to choose rows, unless they are shortlisted, to label and to fit them.
+    shortlist = shortlist_bytes(rows, pool.array.width)
+    passes = 3 * rounds - bool(shortlist)
+    reading = passes * rows * pool.array.width * _READ_SECONDS_A_CELL / threads
     lookups = rounds if job.settings.labels and job.settings.labels == job.settings.pool else 0
     seconds = (
         rehearsal.read_seconds * (1 + 0.7 * lookups)
@@ -77,6 +80,7 @@ def forecast_resources(
         values * ((rehearsal.origin != "zarr") + 0.8 * keeps_text)
         + 6 * (rows + scored * (adaptive and rounds > 1))
         + 8 * (min(rows, SAMPLE_ROWS) * pool.array.width + dimension**2)
+        + shortlist
         + labels * (400 + 8 * pool.encoding.width * (10 if adaptive else 2))
         + (4e6 if adaptive else 4e5)
     )

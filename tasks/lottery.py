@@ -18,6 +18,12 @@ _FEWEST_ROWS_TO_SHORTLIST = 5 * USUAL_CANDIDATES
 _MOST_COLUMNS_TO_SHORTLIST = 100
 
 
+def shortlist_bytes(rows: int, columns: int) -> int:
+    """About the size of a pool's shortlist, or 0 if it gets none."""
+    is_kept = rows >= _FEWEST_ROWS_TO_SHORTLIST and columns <= _MOST_COLUMNS_TO_SHORTLIST
+    return is_kept * 8 * (columns + 3) * (3 * USUAL_CANDIDATES // 2)
+
+
 @dataclass(frozen=True)
 class Winners:
     """Pool positions, ascending, with their raw values, scores and tickets."""
@@ -44,7 +50,7 @@ class Lottery:
     @classmethod
     def shortlisting(cls, array: BlockArray, seed: int, mean_score: float) -> "Lottery | None":
         """One that covers the first round's, whatever share of that goes by score."""
-        if array.rows < _FEWEST_ROWS_TO_SHORTLIST or array.width > _MOST_COLUMNS_TO_SHORTLIST:
+        if not shortlist_bytes(array.rows, array.width):
             return None
         rate = USUAL_CANDIDATES / array.rows
         return cls(seed, 1, rate / mean_score, rate / 2)
