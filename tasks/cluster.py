@@ -1,11 +1,15 @@
 """Reach a Dask cluster, and find out at once whether it can do the work."""
 
+import hashlib
 import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
 from importlib.metadata import version
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from labelwise.numerics.errors import InputError, LabelwiseError
@@ -91,3 +95,21 @@ def _require_same_version(client: "Client") -> None:
                     f"Worker {worker} has {found}, and this run has {ours}. Install the same "
                     "version on every worker."
                 )
+    # Installs from different commits share a version number.
+    for worker, theirs in client.run(_source_digest, on_error="return").items():
+        if theirs != _source_digest():
+            raise InputError(
+                f"Worker {worker} runs other code than this run, though both call it labelwise "
+                f"{version('labelwise')}. Install the same commit on every worker, and restart it."
+            )
+
+
+@cache
+def _source_digest() -> str:
+    """Of the code that workers run. Cached, as a process keeps the code that it first imported."""
+    digest = hashlib.sha256()
+    for package in ("numerics", "storage", "tasks"):
+        folder = Path(str(import_module(f"labelwise.{package}").__file__)).parent
+        for path in sorted(folder.rglob("[a-z_]*.py")):
+            digest.update(path.read_text(encoding="utf-8").encode())
+    return digest.hexdigest()

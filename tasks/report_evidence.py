@@ -146,10 +146,9 @@ class Evidence:
             raise self._unreachable
         stop = min(array.rows, (number + 1) * array.block_rows)
         checksums = array.checksums and array.checksums[number : number + 1]
+        span = Span(Handle(array.url), number, array.block_rows, stop, array.columns, checksums)
         try:
-            return Span(
-                Handle(array.url), number, array.block_rows, stop, array.columns, checksums
-            ).read()
+            return span.read()
         except LabelwiseError as error:
             self._unreachable = None if isinstance(error, DamagedError) else error
             raise

@@ -118,6 +118,18 @@ def test_a_worker_of_another_version_is_refused(scheduler, tmp_path):
         labelwise.select(X[:99], budget=9, scheduler=scheduler)
 
 
+@pytest.mark.parametrize("edit", ["# another commit", "del _source_digest"])
+def test_a_worker_of_another_commit_is_refused(scheduler, tmp_path, edit):
+    root = Path(__file__).parents[1]
+    shutil.copytree(root / "api", tmp_path / "labelwise")
+    for package in ("flows", "tasks", "storage", "numerics"):
+        shutil.copytree(root / package, tmp_path / "labelwise" / package)
+    with (tmp_path / "labelwise" / "tasks" / "cluster.py").open("a") as file:
+        print(edit, file=file)
+    with workers(scheduler, 1, cwd=tmp_path), pytest.raises(InputError, match="runs other code"):
+        labelwise.select(X[:99], budget=9, scheduler=scheduler)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc/self")
 def test_a_worker_that_cannot_see_the_pool_is_named(scheduler, tmp_path, monkeypatch):
     # This path leads somewhere else in every process that has another working folder.
