@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import fsspec
@@ -10,13 +11,14 @@ import numpy as np
 import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
-from labelwise.numerics.arrays import Floats, Ints
+from labelwise.numerics.arrays import Floats, Ints, tiles
 from labelwise.numerics.errors import InputError, LabelwiseError
 from labelwise.storage.records import FORMAT, DamagedError
 from labelwise.storage.settings import is_remote
 
 _BLOCK_ROWS = 16_384
 _BLOCK_CELLS = 2**19
+_PIECE_CELLS = 2**20
 _SPAN_CELLS = 2**22
 
 
@@ -163,27 +165,39 @@ class Span:
         return self.first_block * self.block_rows
 
     def read(self) -> Floats:
-        return self._read(self.start, self.stop)
+        return np.concatenate([values for _, values in self._pieces()])
 
     def blocks(self) -> Iterator[tuple[int, Floats]]:
         """Each block's number and values."""
-        return self.split(self.read())
-
-    def split(self, values: Floats) -> Iterator[tuple[int, Floats]]:
-        for offset in range(0, len(values), self.block_rows):
-            block = values[offset : offset + self.block_rows]
-            yield self.first_block + offset // self.block_rows, block
+        for start, values in self._pieces():
+            for tile in tiles(len(values), self.block_rows):
+                yield (start + tile.start) // self.block_rows, values[tile]
 
     def take(self, rows: Ints) -> Floats:
         """Sorted pool positions within this span. A few rows cost only their own blocks."""
         starts = np.unique(rows // self.block_rows) * self.block_rows
-        if 3 * len(starts) * self.block_rows > self.stop - self.start:
-            return self._read(self.start, self.stop)[rows - self.start]
-        parts = []
-        for start in starts.tolist():
-            stop = min(start + self.block_rows, self.stop)
-            parts.append(self._read(start, stop)[rows[(rows >= start) & (rows < stop)] - start])
+        pieces = self._pieces()
+        if 3 * len(starts) * self.block_rows <= self.stop - self.start:
+            pieces = (self._piece(start, self.block_rows) for start in starts.tolist())
+        parts = [
+            values[rows[(rows >= start) & (rows < start + len(values))] - start]
+            for start, values in pieces
+        ]
         return np.concatenate(parts)
+
+    def _pieces(self) -> Iterator[tuple[int, Floats]]:
+        """A few blocks at a time, so that memory does not grow with the span.
+
+        A user's larger chunks are read in larger pieces, since each piece decodes them anew.
+        """
+        array = self.handle.array
+        rows = max(_PIECE_CELLS // prod(array.shape[1:]), 2 * array.chunks[0])
+        step = -(-rows // self.block_rows) * self.block_rows
+        for start in range(self.start, self.stop, step):
+            yield self._piece(start, step)
+
+    def _piece(self, start: int, rows: int) -> tuple[int, Floats]:
+        return start, self._read(start, min(start + rows, self.stop))
 
     def _read(self, start: int, stop: int) -> Floats:
         array, url = self.handle.array, self.handle.url

@@ -7,7 +7,7 @@ import os
 import uuid
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -121,6 +121,12 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Any], Arrays] | None:
         return read_arrays(path)
     except DamagedError:
         return None
+
+
+def joined(parts: Sequence[Arrays]) -> Arrays:
+    """End to end, the arrays that every part has."""
+    names = [name for name in parts[0] if all(name in part for part in parts)]
+    return {name: np.concatenate([part[name] for part in parts]) for name in names}
 
 
 def nest(prefix: str, arrays: Mapping[str, NDArray[Any]]) -> Arrays:

@@ -10,7 +10,7 @@ import numpy as np
 from labelwise.numerics.arrays import Floats, Ints, stream, tiles
 from labelwise.storage.blocks import Span
 from labelwise.storage.pool import SAMPLE_CELLS, Pool
-from labelwise.storage.records import Arrays
+from labelwise.storage.records import Arrays, joined
 from labelwise.tasks.job import Job
 from labelwise.tasks.lottery import USUAL_CANDIDATES, Lottery, Winners, poisson_draws
 from labelwise.tasks.scoring import RowScores
@@ -121,11 +121,11 @@ def _winners(
     spans = pool.array.spans()
     pairs = zip(spans, scores.array.spans() if scores else [None] * len(spans), strict=True)
     wanted = [pair for pair in pairs if pair[0].stop > start]
-    parts = job.compute.map(partial(_draw_span, lottery, start), wanted)
-    return Winners.of({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+    return Winners.of(joined(job.compute.map(partial(_draw_span, lottery, start), wanted)))
 
 
 def _draw_span(lottery: Lottery, start: int, item: tuple[Span, Span | None]) -> Arrays:
     span, score_span = item
-    raw = span.read()
-    return lottery.draw(span, raw, score_span.read() if score_span else np.ones(len(raw)), start)
+    scores = score_span.read() if score_span else np.ones(span.stop - span.start)
+    by_block = (scores[tile] for tile in tiles(len(scores), span.block_rows))
+    return lottery.draw(span, zip((raw for _, raw in span.blocks()), by_block, strict=True), start)

@@ -4,15 +4,19 @@ The constants come from benchmarks/scale.py, which also sets these forecasts bes
 """
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 from pydantic import BaseModel
 
+from labelwise.storage.blocks import Span
 from labelwise.storage.pool import SAMPLE_ROWS, Pool
 from labelwise.tasks.families import MODEL_SCORED_ROWS
 from labelwise.tasks.job import Job
 from labelwise.tasks.lottery import shortlist_bytes
+from labelwise.tasks.monitor import Advance, ConsoleMonitor
 from labelwise.tasks.scoring import Scoring
 from labelwise.tasks.sources import ALL_TEXT_BYTES
 
@@ -35,15 +39,39 @@ class Resources(BaseModel):
 
 @dataclass(frozen=True)
 class Rehearsal:
-    """`read_seconds` is for the whole source; the rest, for a sample 1/`growth` of its size."""
+    """`read_seconds` is for the whole source; the rest, for a sample 1/`growth` of its size.
+
+    `fixed_seconds` do not grow with the pool.
+    """
 
     origin: str
     source_bytes: int
     growth: float
     read_seconds: float
-    store_seconds: float
-    score_seconds: float
+    write_seconds: float
+    pass_seconds: float
+    fixed_seconds: float
     values_bytes: int
+
+
+class Stopwatch(ConsoleMonitor):
+    """Adds up the time under progress bars, which is that of the passes over the pool."""
+
+    seconds = 0.0
+
+    @contextmanager
+    def bar(self, label: str, total: int | None) -> Iterator[Advance]:
+        with super().bar(label, total) as advance:
+            started = time.perf_counter()
+            yield advance
+            self.seconds += time.perf_counter() - started
+
+
+def task_seconds(job: Job, pool: Pool) -> float:
+    """What a pass takes that only reads."""
+    started = time.perf_counter()
+    job.compute.each(Span.read, pool.array.spans(), lambda values: None)
+    return time.perf_counter() - started
 
 
 def forecast_resources(
@@ -58,27 +86,30 @@ def forecast_resources(
         fitting += (rounds - 1) * scored * _MODEL_SCORE_SECONDS_A_ROW / threads
     else:
         fitting = 1 + 40 * labels * dimension**2 / _REFERENCE_FLOPS
-    # A round reads the pool to choose rows, unless they are shortlisted, to label and to fit them.
+    # Three reads to score the pool. A round reads it to choose rows, unless they are shortlisted,
+    # to label them and to fit them.
     shortlist = shortlist_bytes(rows, pool.array.width)
-    passes = 3 * rounds - bool(shortlist)
+    passes = 3 + 3 * rounds - bool(shortlist)
     reading = passes * rows * pool.array.width * _READ_SECONDS_A_CELL / threads
     lookups = rounds if job.settings.labels and job.settings.labels == job.settings.pool else 0
+    is_copied = rehearsal.origin != "zarr"
     seconds = (
-        rehearsal.read_seconds * (1 + 0.7 * lookups)
-        + (rehearsal.store_seconds + rehearsal.score_seconds) * rehearsal.growth
+        rehearsal.read_seconds * (is_copied + 0.7 * lookups)
+        + (rehearsal.write_seconds * is_copied + rehearsal.pass_seconds) * rehearsal.growth
+        + rehearsal.fixed_seconds
         + (_START_SECONDS + fitting + reading) * _slowness()
     )
     memory = (
         _BASE_BYTES
-        + min(rows * pool.array.width * 8, 32e6) * (3 * threads + 4)
+        + min(rows * pool.array.width * 8, 16e6) * (3 * threads + 4)
         + (4 * threads + 8) * 8 * dimension**2
         + 8 * (6 * fitted**2 if adaptive else 4 * labels * dimension)
     )
     values = rehearsal.values_bytes * rehearsal.growth
     keeps_text = rehearsal.origin == "table" and rehearsal.source_bytes <= ALL_TEXT_BYTES
     disk = (
-        values * ((rehearsal.origin != "zarr") + 0.8 * keeps_text)
-        + 6 * (rows + scored * (adaptive and rounds > 1))
+        values * (is_copied + 0.8 * keeps_text)
+        + 5 * (rows + scored * (adaptive and rounds > 1))
         + 8 * (min(rows, SAMPLE_ROWS) * pool.array.width + dimension**2)
         + shortlist
         + labels * (400 + 8 * pool.encoding.width * (10 if adaptive else 2))

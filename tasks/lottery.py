@@ -4,13 +4,14 @@ The first round's tickets are known before the scores are, so the scoring pass k
 as a shortlist, and that round need not read the pool again.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 
 import numpy as np
 
 from labelwise.numerics.arrays import Floats, Ints, stream
 from labelwise.storage.blocks import BlockArray, Span
-from labelwise.storage.records import Arrays
+from labelwise.storage.records import Arrays, joined
 
 USUAL_CANDIDATES = 20_000
 # A smaller pool is read again in no time, and a wider one's shortlist would be a burden.
@@ -60,14 +61,17 @@ class Lottery:
         same_tickets = (self.seed, self.number) == (other.seed, other.number)
         return same_tickets and self.slope >= other.slope and self.floor >= other.floor
 
-    def draw(self, span: Span, raw: Floats, scores: Floats, start: int = 0) -> Arrays:
-        """A span's winners from pool position `start` on, as arrays that `np.concatenate` joins."""
+    def draw(self, span: Span, scored: Iterable[tuple[Floats, Floats]], start: int = 0) -> Arrays:
+        """A span's winners from pool position `start` on, given each block's values and scores."""
         seed = int(stream(self.seed, "thinning", self.number).integers(2**63))
-        tickets = stream(seed, "span", span.first_block).random(len(raw))
-        won = np.flatnonzero(tickets < self.slope * scores + self.floor)
-        won = won[won >= start - span.start]
-        winners = Winners(span.start + won, raw[won], scores[won], tickets[won])
-        return {**vars(winners), "terms": np.array([repr(self)])}
+        rng, first, parts = stream(seed, "span", span.first_block), span.start, []
+        for raw, scores in scored:
+            tickets = rng.random(len(raw))
+            won = np.flatnonzero(tickets < self.slope * scores + self.floor)
+            won = won[won >= start - first]
+            parts.append(vars(Winners(first + won, raw[won], scores[won], tickets[won])))
+            first += len(raw)
+        return joined(parts) | {"terms": np.array([repr(self)])}
 
     def winners(self, drawn: Arrays) -> Winners | None:
         """From the spans' joined draws; None unless this lottery made them all."""

@@ -18,9 +18,14 @@ from labelwise.storage.pool_record import Feature, PoolRecord
 from labelwise.storage.study import Study
 from labelwise.tasks import orders
 from labelwise.tasks.compute import computing
-from labelwise.tasks.forecasts import Rehearsal, Resources, forecast_resources
+from labelwise.tasks.forecasts import (
+    Rehearsal,
+    Resources,
+    Stopwatch,
+    forecast_resources,
+    task_seconds,
+)
 from labelwise.tasks.job import Job
-from labelwise.tasks.monitor import ConsoleMonitor
 from labelwise.tasks.pool import open_source
 from labelwise.tasks.preflight import preflight
 from labelwise.tasks.scoring import Scoring, score_pool
@@ -65,25 +70,28 @@ def make_plan(options: Mapping[str, Any]) -> Plan:
     with tempfile.TemporaryDirectory("-labelwise") as folder, computing() as compute:
         study = Study(folder)
         with running(study, {**options, "store": ""}) as settings:
-            job = Job(study, settings, compute, ConsoleMonitor())
+            stopwatch = Stopwatch()
+            job = Job(study, settings, compute, stopwatch)
             preflight(job)
-            return _rehearse(job, open_source(job, None))
+            return _rehearse(job, open_source(job, None), stopwatch)
 
 
-def _rehearse(job: Job, source: Source) -> Plan:
+def _rehearse(job: Job, source: Source, stopwatch: Stopwatch) -> Plan:
     started = time.perf_counter()
     scan = _scan(job, source)
     read = time.perf_counter()
     record = scan.record.model_copy(update={"origin": "memory", "zarr_columns": None})
     url = job.study.array_url(values_name(0))
     record.rows = write_values(url, scan.sample.shape[1], [scan.sample])
+    written, stopwatch.seconds = time.perf_counter(), 0.0
     pool = survey(job, record)
-    stored = time.perf_counter()
     # The design follows the whole pool's size, though only the sample is stored.
     pool.record.rows = scan.rows
     orders.settle_design(job, pool)
     scoring = score_pool(job, pool)
     scored = time.perf_counter()
+    # Three passes read the sample and one writes, in far smaller tasks than a large pool has.
+    passes = max(stopwatch.seconds - 4 * task_seconds(job, pool), stopwatch.seconds / 4)
     fixed = scoring.whitener.rank if job.settings.fixed_family else 0
     orders.check_budget(job, pool, fixed)
     epsilon = job.settings.epsilon or 0.1
@@ -97,8 +105,9 @@ def _rehearse(job: Job, source: Source) -> Plan:
         source_bytes=sum(file.size for file in source.files(digests=False)),
         growth=scan.rows / pool.array.rows,
         read_seconds=read - started,
-        store_seconds=stored - read,
-        score_seconds=scored - stored,
+        write_seconds=written - read,
+        pass_seconds=passes,
+        fixed_seconds=scored - written - passes,
         values_bytes=sum(path.stat().st_size for path in Path(url).rglob("*") if path.is_file()),
     )
     return Plan.model_validate(

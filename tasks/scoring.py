@@ -14,7 +14,15 @@ from labelwise.numerics.whitening import HeldOutCheck, Whitener
 from labelwise.storage import blocks
 from labelwise.storage.blocks import BlockArray, Span
 from labelwise.storage.pool import Pool
-from labelwise.storage.records import Arrays, key_of, nest, read_checkpoint, unnest, write_arrays
+from labelwise.storage.records import (
+    Arrays,
+    joined,
+    key_of,
+    nest,
+    read_checkpoint,
+    unnest,
+    write_arrays,
+)
 from labelwise.tasks.families import Basis, family_basis
 from labelwise.tasks.job import Job
 from labelwise.tasks.lottery import Lottery, Winners
@@ -191,9 +199,7 @@ def score_rows(
             blocks.Handle(url, writable=True),
         ),
         pool.array.spans(),
-        merge=lambda total, part: {
-            name: np.concatenate([total[name], part[name]]) for name in total.keys() & part.keys()
-        },
+        merge=lambda total, part: joined([total, part]),
         checkpoint=checkpoint,
         key=key,
     )
@@ -255,13 +261,21 @@ class _BlockScorer:
 def _score_span(
     score: _BlockScorer, lottery: Lottery | None, stored: blocks.Handle, span: Span
 ) -> Arrays:
-    raw = span.read()
-    by_block = [score(number, block) for number, block in span.split(raw)]
-    scores = np.concatenate(by_block)
-    stored.array[span.start : span.stop] = scores
+    if lottery is None:
+        by_block, winners = [score(number, block) for number, block in span.blocks()], {}
+    else:
+        by_block = []
+
+        def scored() -> Iterator[tuple[Floats, Floats]]:
+            for number, block in span.blocks():
+                by_block.append(score(number, block))
+                yield block, by_block[-1]
+
+        winners = lottery.draw(span, scored())
+    stored.array[span.start : span.stop] = np.concatenate(by_block)
     return {
         "sums": np.array([block.sum() for block in by_block]),
         "maxima": np.array([block.max() for block in by_block]),
         "checksums": np.array([blocks.checksum(block) for block in by_block]),
-        **nest("shortlist", lottery.draw(span, raw, scores) if lottery else {}),
+        **nest("shortlist", winners),
     }

@@ -27,7 +27,7 @@ def perform(stage, folder, **options):
 def test_each_row_is_drawn_a_poisson_number_of_times():
     means = np.tile([0.02, 0.3, 1.0, 4.0], 25_000)
     (span,) = BlockArray("unread", rows=1, width=1).spans()
-    won = Winners.of(Lottery(0, 1, slope=0.5, floor=0.1).draw(span, means[:, None], 2 * means))
+    won = Winners.of(Lottery(0, 1, slope=0.5, floor=0.1).draw(span, [(means[:, None], 2 * means)]))
     drawn = won.rows[poisson_draws(won, 0.5, np.random.default_rng(0))]
     counts = np.bincount(drawn, minlength=len(means)).reshape(-1, 4)
     for mean, own in zip(means, counts.T, strict=False):

@@ -15,6 +15,7 @@ from labelwise.flows.sequence import score_only
 from labelwise.numerics.least_squares import weighted_least_squares
 from labelwise.numerics.moments import Moments, QuadraticForm
 from labelwise.numerics.polynomial import Monomials
+from labelwise.storage import blocks
 from labelwise.storage.study import Study
 from labelwise.tasks import job as job_module
 from labelwise.tasks import scoring as scoring_stage
@@ -166,6 +167,20 @@ def test_every_kind_of_pool_gives_the_same_rows(tmp_path, rng):
     assert set(labelwise.select(X, budget=60, degree=2, sampler="bss", seed=1).rows) != set(
         expected.rows
     )
+
+
+@pytest.mark.parametrize("chunk_rows", [1000, 16_384, 50_000])
+def test_a_long_span_gives_the_same_values_however_it_is_read(tmp_path, monkeypatch, chunk_rows):
+    monkeypatch.setattr(blocks, "_PIECE_CELLS", 1)
+    X = np.arange(600_000.0).reshape(-1, 2)
+    zarr.create_array(tmp_path / "pool.zarr", data=X, chunks=(chunk_rows, 2))
+    span = blocks.Span(blocks.Handle(str(tmp_path / "pool.zarr")), 3, 16_384, len(X), (1,), None)
+    numbers, values = zip(*span.blocks(), strict=True)
+    assert numbers == tuple(range(3, 19))
+    np.testing.assert_array_equal(np.concatenate(values), X[span.start :, 1:])
+    np.testing.assert_array_equal(span.read(), X[span.start :, 1:])
+    for rows in (np.array([span.start, len(X) - 1]), np.arange(span.start, len(X), 4096)):
+        np.testing.assert_array_equal(span.take(rows), X[rows, 1:])
 
 
 def test_the_global_random_state_is_untouched(rng):
