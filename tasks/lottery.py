@@ -1,7 +1,7 @@
 """Thin the pool by its scores. Each row holds a random ticket, and wins if that is low enough.
 
-The first round's tickets are known before the scores are, so the scoring pass keeps its winners
-as a shortlist, and that round need not read the pool again.
+A round's tickets are known before the scores are, so a scoring pass can keep its winners as a
+shortlist, and the round need not read the pool again.
 """
 
 from collections.abc import Iterable
@@ -49,12 +49,17 @@ class Lottery:
     floor: float
 
     @classmethod
-    def shortlisting(cls, array: BlockArray, seed: int, mean_score: float) -> "Lottery | None":
-        """One that covers the first round's, whatever share of that goes by score."""
-        if not shortlist_bytes(array.rows, array.width):
+    def shortlisting(
+        cls, array: BlockArray, seed: int, mean_score: float, *, number: int = 1, taken: int = 0
+    ) -> "Lottery | None":
+        """One that covers a round's, if at least half of that goes by score.
+
+        Where just half does, `mean_score` may be up to twice too high.
+        """
+        if not (shortlist_bytes(array.rows, array.width) and mean_score > 0):
             return None
-        rate = USUAL_CANDIDATES / array.rows
-        return cls(seed, 1, rate / mean_score, rate / 2)
+        rate = (USUAL_CANDIDATES + taken) / array.rows
+        return cls(seed, number, rate / mean_score, rate / 2)
 
     def covers(self, other: "Lottery") -> bool:
         """Whether every winner of the other wins this one too."""

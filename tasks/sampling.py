@@ -12,6 +12,7 @@ from labelwise.storage.study import Round
 from labelwise.tasks.families import MODEL_SCORED_ROWS
 from labelwise.tasks.fitting import Fit
 from labelwise.tasks.job import Job
+from labelwise.tasks.lottery import Lottery
 from labelwise.tasks.orders import Order, design_key, family_key
 from labelwise.tasks.samplers import Picks, Sampling
 from labelwise.tasks.scoring import RowScores, Scoring, score_rows, tiled
@@ -19,6 +20,7 @@ from labelwise.tasks.standing import Standing, standing_of
 from labelwise.tasks.weighting import certify_rounds, combined_weights
 
 _FEWEST_LABELS_TO_STEER = 8
+_ROWS_TO_ESTIMATE_MEAN = 2048
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ def choose_round(
     bar = job.monitor.bar(f"Choosing rows, round {number}", None)
     if scoring is None:
         assert fit is not None
-        guide = _Guide.of(job, pool, fit)
+        guide = _Guide.of(sampling, fit)
         with bar:
             sampler, picks = guide.pick(sampling)
     else:
@@ -104,17 +106,24 @@ class _Guide:
     failed: Floats
 
     @classmethod
-    def of(cls, job: Job, pool: Pool, fit: Fit) -> "_Guide":
+    def of(cls, sampling: Sampling, fit: Fit) -> "_Guide":
+        job, pool = sampling.job, sampling.pool
         predictors = [each.predictor for each in fit.targets.values()]
         learners = [predictor for predictor in predictors if isinstance(predictor, Predictor)]
         scorer = _SummedScores(pool.encoding, tuple(each.scorer() for each in learners))
+        share: float = 1
+        lottery = None
+        if job.settings.sampler == "auto":
+            share = min(1.0, MODEL_SCORED_ROWS / pool.rows)
+            lottery = Lottery.shortlisting(
+                pool.array,
+                job.settings.seed,
+                share * float(scorer(pool.sample[:_ROWS_TO_ESTIMATE_MEAN]).mean()),
+                number=sampling.number,
+                taken=len(sampling.taken),
+            )
         scores = score_rows(
-            job,
-            pool,
-            scorer,
-            name="model-leverage",
-            key=fit.key,
-            share=min(1.0, MODEL_SCORED_ROWS / pool.rows) if job.settings.sampler == "auto" else 1,
+            job, pool, scorer, name="model-leverage", key=fit.key, share=share, lottery=lottery
         )
         failed = np.array(sorted(standing_of(job.study, job.settings).failed), dtype=np.int64)
         tried = map(pool.encoding, (fit.training.raw, job.gather(pool.array, failed)))

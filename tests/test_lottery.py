@@ -10,6 +10,7 @@ from labelwise.flows.sequence import score_only, select_only
 from labelwise.storage.blocks import BlockArray, Span
 from labelwise.storage.records import read_arrays, write_arrays
 from labelwise.storage.study import Study
+from labelwise.tasks import candidates, sampling
 from labelwise.tasks.compute import computing
 from labelwise.tasks.job import InMemory, Job
 from labelwise.tasks.lottery import Lottery, Winners, poisson_draws
@@ -49,6 +50,32 @@ def test_the_first_round_does_not_read_the_pool_again(monkeypatch, sampler):
     picked = labelwise.select(X, budget=400, degree=2, sampler=sampler)
     assert sum(rows_read) == 3 * len(X), "the survey, the whitening and the scoring"
     assert picked.certificate.spectrum == pytest.approx((1, 1), abs=0.5)
+
+
+def test_later_rounds_choose_the_same_rows_from_a_shortlist(monkeypatch):
+    monkeypatch.setattr(sampling, "MODEL_SCORED_ROWS", 20_000)
+    rereads, draw = [], candidates._draw_span
+
+    def counted(lottery, start, item):
+        rereads.append(lottery.number)
+        return draw(lottery, start, item)
+
+    def asked():
+        rows = []
+
+        def oracle(indices):
+            rows.extend(indices.tolist())
+            return np.sin(X[indices, 0]) + X[indices, 1]
+
+        labelwise.learn(X, oracle, budget=128)
+        return sorted(rows)
+
+    monkeypatch.setattr(candidates, "_draw_span", counted)
+    shortlisted = asked()
+    assert not rereads
+    monkeypatch.setattr(Lottery, "covers", lambda self, other: False)
+    assert asked() == shortlisted
+    assert max(rereads) > 1
 
 
 @pytest.mark.parametrize("sampler", ["auto", "bss"])
