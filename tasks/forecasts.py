@@ -25,7 +25,8 @@ _REFERENCE_FLOPS = 55e9
 _START_SECONDS = 9.0  # imports, Prefect's temporary server and the report
 _LEARN_SECONDS_AT_512 = 5.0
 _MODEL_SCORE_SECONDS_A_ROW = 3e-6
-_READ_SECONDS_A_CELL = 4e-9
+_READ_SECONDS_A_CELL = 12e-9
+_ZARR_READ_CORES = 1.5  # that one stream keeps busy, since Zarr decodes in threads
 _BASE_BYTES = 420e6
 
 
@@ -86,18 +87,18 @@ def forecast_resources(
         fitting += (rounds - 1) * scored * _MODEL_SCORE_SECONDS_A_ROW / threads
     else:
         fitting = 1 + 40 * labels * dimension**2 / _REFERENCE_FLOPS
-    # Three reads to score the pool. A round reads it to choose rows, unless they are shortlisted,
-    # to label them and to fit them.
     shortlist = shortlist_bytes(rows, pool.array.width)
-    passes = 3 + 3 * rounds - bool(shortlist)
-    reading = passes * rows * pool.array.width * _READ_SECONDS_A_CELL / threads
+    passes = _passes(pool, labels, rounds, is_shortlisted=bool(shortlist))
     lookups = rounds if job.settings.labels and job.settings.labels == job.settings.pool else 0
-    is_copied = rehearsal.origin != "zarr"
+    is_copied, slowness = rehearsal.origin != "zarr", _slowness()
+    # A user's Zarr has its own chunks and codec, so the rehearsal's read of it is the best guide.
+    copy_read = rows * pool.array.width * _READ_SECONDS_A_CELL * slowness
     seconds = (
         rehearsal.read_seconds * (is_copied + 0.7 * lookups)
+        + passes * (copy_read if is_copied else _ZARR_READ_CORES * rehearsal.read_seconds) / threads
         + (rehearsal.write_seconds * is_copied + rehearsal.pass_seconds) * rehearsal.growth
         + rehearsal.fixed_seconds
-        + (_START_SECONDS + fitting + reading) * _slowness()
+        + (_START_SECONDS + fitting) * slowness
     )
     memory = (
         _BASE_BYTES
@@ -111,11 +112,21 @@ def forecast_resources(
         values * (is_copied + 0.8 * keeps_text)
         + 5 * (rows + scored * (adaptive and rounds > 1))
         + 8 * (min(rows, SAMPLE_ROWS) * pool.array.width + dimension**2)
-        + shortlist
+        + shortlist * (1 + (adaptive and rounds > 1))
         + labels * (400 + 8 * pool.encoding.width * (10 if adaptive else 2))
         + (4e6 if adaptive else 4e5)
     )
     return Resources(seconds=round(seconds, 1), memory_bytes=int(memory), disk_bytes=int(disk))
+
+
+def _passes(pool: Pool, labels: int, rounds: int, *, is_shortlisted: bool) -> float:
+    """Reads of the whole pool.
+
+    Three score it, and one scores it anew for each later round. A round also reads it to choose
+    rows, unless they are shortlisted, and reads their blocks to label them and to fit them.
+    """
+    gather = min(1.0, labels / 2 * pool.array.block_rows / pool.rows)
+    return 2 + rounds * (1 + (not is_shortlisted) + 2 * gather)
 
 
 def _slowness() -> float:
