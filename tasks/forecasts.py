@@ -22,8 +22,8 @@ from labelwise.tasks.sources import ALL_TEXT_BYTES
 
 # Times are for a core that multiplies float64 matrices at this rate.
 _REFERENCE_FLOPS = 55e9
-_START_SECONDS = 9.0  # imports, Prefect's temporary server and the report
-_LEARN_SECONDS_AT_512 = 5.0
+_START_SECONDS = 13.0  # imports, Prefect's temporary server, recovery and the report
+_LEARN_SECONDS_AT_512 = 7.0
 _MODEL_SCORE_SECONDS_A_ROW = 3e-6
 _READ_SECONDS_A_CELL = 12e-9
 _ZARR_READ_CORES = 1.5  # that one stream keeps busy, since Zarr decodes in threads
