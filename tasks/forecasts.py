@@ -23,9 +23,10 @@ from labelwise.tasks.sources import ALL_TEXT_BYTES
 # Times are for a core that multiplies float64 matrices at this rate.
 _REFERENCE_FLOPS = 55e9
 _START_SECONDS = 13.0  # imports, Prefect's temporary server, recovery and the report
-_LEARN_SECONDS_AT_512 = 7.0
-_MODEL_SCORE_SECONDS_A_ROW = 3e-6
+_LEARN_SECONDS_AT_512 = 10.0
+_MODEL_SCORE_SECONDS_A_ROW = 7e-6
 _READ_SECONDS_A_CELL = 12e-9
+_TEXT_SECONDS_A_CELL = 3e-7
 _ZARR_READ_CORES = 1.5  # that one stream keeps busy, since Zarr decodes in threads
 _BASE_BYTES = 420e6
 
@@ -91,6 +92,8 @@ def forecast_resources(
     passes = _passes(pool, labels, rounds, is_shortlisted=bool(shortlist))
     lookups = rounds if job.settings.labels and job.settings.labels == job.settings.pool else 0
     is_copied, slowness = rehearsal.origin != "zarr", _slowness()
+    keeps_text = rehearsal.origin == "table" and rehearsal.source_bytes <= ALL_TEXT_BYTES
+    texting = keeps_text * rows * pool.array.width * _TEXT_SECONDS_A_CELL
     # A user's Zarr has its own chunks and codec, so the rehearsal's read of it is the best guide.
     copy_read = rows * pool.array.width * _READ_SECONDS_A_CELL * slowness
     seconds = (
@@ -98,7 +101,7 @@ def forecast_resources(
         + passes * (copy_read if is_copied else _ZARR_READ_CORES * rehearsal.read_seconds) / threads
         + (rehearsal.write_seconds * is_copied + rehearsal.pass_seconds) * rehearsal.growth
         + rehearsal.fixed_seconds
-        + (_START_SECONDS + fitting) * slowness
+        + (_START_SECONDS + texting + fitting) * slowness
     )
     memory = (
         _BASE_BYTES
@@ -107,7 +110,6 @@ def forecast_resources(
         + 8 * (6 * fitted**2 if adaptive else 4 * labels * dimension)
     )
     values = rehearsal.values_bytes * rehearsal.growth
-    keeps_text = rehearsal.origin == "table" and rehearsal.source_bytes <= ALL_TEXT_BYTES
     disk = (
         values * (is_copied + 0.8 * keeps_text)
         + 5 * (rows + scored * (adaptive and rounds > 1))
