@@ -116,7 +116,7 @@ def forecast_resources(
         + 8 * (min(rows, SAMPLE_ROWS) * pool.array.width + dimension**2)
         + shortlist * (1 + (adaptive and rounds > 1))
         + labels * (400 + 8 * pool.encoding.width * (10 if adaptive else 2))
-        + (4e6 if adaptive else 4e5)
+        + (min(4e6, 1e6 + 8e3 * labels) if adaptive else 4e5)
     )
     return Resources(seconds=round(seconds, 1), memory_bytes=int(memory), disk_bytes=int(disk))
 
