@@ -34,7 +34,12 @@ def files_of(study):
 def serving(*arguments, **environment):
     command = [*LABELWISE, "serve", *map(str, arguments)]
     with subprocess.Popen(
-        command, env=os.environ | environment, stdout=subprocess.PIPE, text=True
+        command,
+        env=os.environ | environment,
+        stdout=subprocess.PIPE,
+        text=True,
+        # A shell starts background jobs with Ctrl-C ignored, and children inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as serve:
         try:
             dashboard = serve.stdout.readline().strip().removeprefix("Dashboard: ")
