@@ -94,11 +94,12 @@ def forecast_resources(
     is_copied, slowness = rehearsal.origin != "zarr", _slowness()
     keeps_text = rehearsal.origin == "table" and rehearsal.source_bytes <= ALL_TEXT_BYTES
     texting = keeps_text * rows * pool.array.width * _TEXT_SECONDS_A_CELL
-    # A user's Zarr has its own chunks and codec, so the rehearsal's read of it is the best guide.
     copy_read = rows * pool.array.width * _READ_SECONDS_A_CELL * slowness
+    # A user's Zarr has its own chunks and codec, so the rehearsal's read of it is the best guide.
+    one_read = copy_read if is_copied else _ZARR_READ_CORES * rehearsal.read_seconds
     seconds = (
         rehearsal.read_seconds * (is_copied + 0.7 * lookups)
-        + passes * (copy_read if is_copied else _ZARR_READ_CORES * rehearsal.read_seconds) / threads
+        + passes * one_read / threads
         + (rehearsal.write_seconds * is_copied + rehearsal.pass_seconds) * rehearsal.growth
         + rehearsal.fixed_seconds
         + (_START_SECONDS + texting + fitting) * slowness

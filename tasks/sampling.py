@@ -12,7 +12,7 @@ from labelwise.storage.study import Round
 from labelwise.tasks.families import MODEL_SCORED_ROWS
 from labelwise.tasks.fitting import Fit
 from labelwise.tasks.job import Job
-from labelwise.tasks.lottery import Lottery
+from labelwise.tasks.lottery import Lottery, shortlist_bytes
 from labelwise.tasks.orders import Order, design_key, family_key
 from labelwise.tasks.samplers import Picks, Sampling
 from labelwise.tasks.scoring import RowScores, Scoring, score_rows, tiled
@@ -111,10 +111,9 @@ class _Guide:
         predictors = [each.predictor for each in fit.targets.values()]
         learners = [predictor for predictor in predictors if isinstance(predictor, Predictor)]
         scorer = _SummedScores(pool.encoding, tuple(each.scorer() for each in learners))
-        share: float = 1
-        lottery = None
-        if job.settings.sampler == "auto":
-            share = min(1.0, MODEL_SCORED_ROWS / pool.rows)
+        is_auto, lottery = job.settings.sampler == "auto", None
+        share = min(1.0, MODEL_SCORED_ROWS / pool.rows) if is_auto else 1
+        if is_auto and shortlist_bytes(pool.array.rows, pool.array.width):
             lottery = Lottery.shortlisting(
                 pool.array,
                 job.settings.seed,
