@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Strict editable mode links file by file, so adding or removing one calls for a reinstall.
-PACKAGES := api flows tasks storage storage/tables numerics
+PACKAGES := $(shell find api flows tasks storage numerics -type d -not -name __pycache__)
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
 	--constraint constraints.txt --reinstall-package labelwise \
 	--config-settings-package labelwise:editable_mode=strict

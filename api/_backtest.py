@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from labelwise.flows.sequence import run_stages, score_only
+from labelwise.numerics.analysis.assessment import FEWEST_LABELS
 from labelwise.numerics.arrays import Floats
-from labelwise.numerics.assessment import FEWEST_LABELS
 from labelwise.numerics.errors import InputError
-from labelwise.numerics.learner import Predictor
+from labelwise.numerics.models.learner import Predictor
 from labelwise.storage.pool import Pool
 from labelwise.storage.records import replacing
 from labelwise.storage.settings import Settings, updated

@@ -10,8 +10,8 @@ from labelwise._functions import learn, load
 from labelwise._model import Model
 from labelwise.flows.launch import launch
 from labelwise.numerics.arrays import Floats, stream
-from labelwise.numerics.distributions import parse_distribution
 from labelwise.numerics.errors import InputError
+from labelwise.numerics.features.distributions import parse_distribution
 from labelwise.storage.study import Study
 from labelwise.tasks.monitor import ConsoleMonitor
 from labelwise.tasks.status import describe, figure

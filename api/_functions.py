@@ -15,8 +15,8 @@ import zarr
 from labelwise._model import Model
 from labelwise.flows.sequence import run_stages, select_only
 from labelwise.numerics.arrays import Floats, Ints
-from labelwise.numerics.certificate import Certificate
 from labelwise.numerics.errors import InputError
+from labelwise.numerics.sampling.certificate import Certificate
 from labelwise.storage import blocks
 from labelwise.storage.settings import Family, Sampler, anchored
 from labelwise.storage.study import Study

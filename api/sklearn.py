@@ -6,14 +6,14 @@ from typing import Any, Self, get_args
 
 import numpy as np
 
-from labelwise.numerics import whitening
 from labelwise.numerics.arrays import Floats, stream
-from labelwise.numerics.encoding import ColumnStatistics, fit_encoding
 from labelwise.numerics.errors import InputError, suggest
-from labelwise.numerics.learner import Family as LearnedFamily
-from labelwise.numerics.learner import fit_predictor
-from labelwise.numerics.least_squares import weighted_least_squares
-from labelwise.numerics.polynomial import Monomials, basis_size
+from labelwise.numerics.features import whitening
+from labelwise.numerics.features.encoding import ColumnStatistics, fit_encoding
+from labelwise.numerics.features.polynomial import Monomials, basis_size
+from labelwise.numerics.models.learner import Family as LearnedFamily
+from labelwise.numerics.models.learner import fit_predictor
+from labelwise.numerics.models.least_squares import weighted_least_squares
 from labelwise.storage.settings import Family
 from labelwise.tasks.families import LARGEST_BASIS
 from labelwise.tasks.fitting import BasisFit

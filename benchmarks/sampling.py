@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 import labelwise
-from labelwise.numerics.network import Network
-from labelwise.numerics.polynomial import Monomials
+from labelwise.numerics.features.polynomial import Monomials
+from labelwise.numerics.models.network import Network
 
 DEGREES = {"bike": 1, "california": 1, "diamonds": 1, "flights": 1, "kin8nm": 2}
 DEGREES |= {"power_plant": 4, "protein": 2, "sgemm": 1}

@@ -12,8 +12,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import labelwise
-from labelwise.numerics import bss
-from labelwise.numerics.polynomial import Monomials
+from labelwise.numerics.features.polynomial import Monomials
+from labelwise.numerics.sampling import bss
 from labelwise.storage.study import Study
 from labelwise.tasks.compute import computing
 from labelwise.tasks.job import InMemory, Job

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from labelwise.numerics.certificate import Certificate
+from labelwise.numerics.sampling.certificate import Certificate
 from labelwise.storage.pool_record import PoolRecord, read_pool_record
 from labelwise.storage.records import key_of
 from labelwise.storage.study import Round, Study

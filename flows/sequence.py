@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import ParamSpec, Protocol, TypeVar
 
-from labelwise.numerics.assessment import FEWEST_LABELS
+from labelwise.numerics.analysis.assessment import FEWEST_LABELS
 from labelwise.numerics.errors import InputError, LabelwiseError
 from labelwise.storage.pool import Pool
 from labelwise.storage.study import Round, State

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from labelwise.numerics.certificate import Certificate
+from labelwise.numerics.sampling.certificate import Certificate
 from labelwise.storage.records import check_format
 
 

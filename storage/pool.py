@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from labelwise.numerics.arrays import Floats, Ints
-from labelwise.numerics.encoding import Encoding
+from labelwise.numerics.features.encoding import Encoding
 from labelwise.storage.blocks import BlockArray, block_rows_for, create_array
 from labelwise.storage.cells import Cells
 from labelwise.storage.ledger import Cell

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
 
 from labelwise.numerics.errors import InputError, suggest
-from labelwise.numerics.network import Activation
+from labelwise.numerics.models.network import Activation
 
 Family = Literal["auto", "linear", "polynomial", "network", "kernel"]
 Sampler = Literal["auto", "bss", "pivotal", "leverage", "uniform"]

@@ -12,8 +12,8 @@ from typing import Literal
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field
 
-from labelwise.numerics.certificate import Certificate, Coefficients
 from labelwise.numerics.errors import InputError, LabelwiseError
+from labelwise.numerics.sampling.certificate import Certificate, Coefficients
 from labelwise.storage.ledger import Ledger
 from labelwise.storage.records import DamagedError, read_record, write_record
 from labelwise.storage.settings import Settings, is_remote

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from labelwise.numerics.arrays import Floats
-from labelwise.numerics.certificate import Certificate
+from labelwise.numerics.sampling.certificate import Certificate
 from labelwise.storage.pool import Pool
 from labelwise.storage.tables import Column
 from labelwise.tasks.fitting import Fit

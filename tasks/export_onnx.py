@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from labelwise.numerics.encoding import Encoding, Operation
-from labelwise.numerics.network import Network
+from labelwise.numerics.features.encoding import Encoding, Operation
+from labelwise.numerics.models.network import Network
 from labelwise.storage.tables import Column
 from labelwise.storage.tables.cells import MISSING_LEVELS
 from labelwise.storage.tables.schema import UNSEEN

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from labelwise.numerics.arrays import Floats, RowFunction
-from labelwise.numerics.encoding import Encoding, Operation
 from labelwise.numerics.errors import InputError, LabelwiseError
-from labelwise.numerics.learner import prior_features
-from labelwise.numerics.moments import MOST_MONOMIALS, Moments
-from labelwise.numerics.polynomial import Monomials, basis_size
+from labelwise.numerics.features.encoding import Encoding, Operation
+from labelwise.numerics.features.moments import MOST_MONOMIALS, Moments
+from labelwise.numerics.features.polynomial import Monomials, basis_size
+from labelwise.numerics.models.learner import prior_features
 from labelwise.storage.pool import Pool
 from labelwise.storage.records import key_of
 from labelwise.storage.settings import Settings

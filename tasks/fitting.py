@@ -5,10 +5,10 @@ from typing import Self
 
 import numpy as np
 
+from labelwise.numerics.analysis.assessment import FEWEST_LABELS, Assessment, assess
 from labelwise.numerics.arrays import Floats, Ints, RowFunction, stream, tiles
-from labelwise.numerics.assessment import FEWEST_LABELS, Assessment, assess
-from labelwise.numerics.learner import Predictor, fit_predictor
-from labelwise.numerics.least_squares import weighted_least_squares
+from labelwise.numerics.models.learner import Predictor, fit_predictor
+from labelwise.numerics.models.least_squares import weighted_least_squares
 from labelwise.storage.pool import Pool
 from labelwise.storage.records import Arrays, key_of, nest, read_checkpoint, unnest, write_arrays
 from labelwise.tasks.job import Job

@@ -7,10 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from labelwise.numerics.arrays import Floats, stream
-from labelwise.numerics.distributions import Distribution, parse_distribution, suggested_pool_size
-from labelwise.numerics.encoding import ColumnStatistics, fit_encoding
 from labelwise.numerics.errors import InputError
-from labelwise.numerics.polynomial import Monomials
+from labelwise.numerics.features.distributions import (
+    Distribution,
+    parse_distribution,
+    suggested_pool_size,
+)
+from labelwise.numerics.features.encoding import ColumnStatistics, fit_encoding
+from labelwise.numerics.features.polynomial import Monomials
 from labelwise.storage.array_source import named_table
 from labelwise.storage.blocks import BlockArray, Span, block_rows_for, create_array, open_array
 from labelwise.storage.pool import values_name

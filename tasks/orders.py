@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from labelwise.numerics.errors import InputError
-from labelwise.numerics.learner import round_sizes
+from labelwise.numerics.models.learner import round_sizes
 from labelwise.storage.pool import Pool
 from labelwise.storage.records import key_of
 from labelwise.storage.settings import Settings

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from labelwise.numerics import bss, sequential
 from labelwise.numerics.arrays import Floats, stream
 from labelwise.numerics.errors import InputError
+from labelwise.numerics.sampling import bss, sequential
 from labelwise.storage.pool import SAMPLE_CELLS, Pool, values_name, write_values
 from labelwise.storage.pool_record import Feature, PoolRecord
 from labelwise.storage.study import Study

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from labelwise.numerics.errors import InputError
-from labelwise.numerics.polynomial import basis_size
+from labelwise.numerics.features.polynomial import basis_size
 from labelwise.tasks.families import LARGEST_BASIS, check_basis_size
 from labelwise.tasks.job import Job
 from labelwise.tasks.labels import caller_of

@@ -5,11 +5,11 @@ from contextlib import suppress
 
 import numpy as np
 
+from labelwise.numerics.analysis.assessment import forecast
 from labelwise.numerics.arrays import Floats, RowFunction
-from labelwise.numerics.assessment import forecast
-from labelwise.numerics.encoding import Operation
-from labelwise.numerics.learner import Predictor
-from labelwise.numerics.recovery import Recovery, recover_network
+from labelwise.numerics.features.encoding import Operation
+from labelwise.numerics.models.learner import Predictor
+from labelwise.numerics.recovery.recover import Recovery, recover_network
 from labelwise.storage.outcome import ErrorEstimate, Outcome, TargetOutcome
 from labelwise.storage.pool import SAMPLE_ROWS, Pool
 from labelwise.storage.records import DamagedError, key_of

@@ -11,7 +11,7 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup, escape
 
-from labelwise.numerics.certificate import Certificate
+from labelwise.numerics.sampling.certificate import Certificate
 from labelwise.storage.pool_record import PoolRecord, read_pool_record
 from labelwise.storage.records import (
     FORMAT,

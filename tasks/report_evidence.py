@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from labelwise.numerics.arrays import Floats, Ints, stream
-from labelwise.numerics.certificate import Certificate
 from labelwise.numerics.errors import LabelwiseError
-from labelwise.numerics.whitening import Whitener
+from labelwise.numerics.features.whitening import Whitener
+from labelwise.numerics.sampling.certificate import Certificate
 from labelwise.storage.blocks import BlockArray, Handle, Span
 from labelwise.storage.pool import Pool, open_pool
 from labelwise.storage.pool_record import read_pool_record

@@ -8,10 +8,10 @@ from functools import partial
 import numpy as np
 
 from labelwise.numerics.arrays import Floats, stream
-from labelwise.numerics.certificate import Certificate
-from labelwise.numerics.encoding import Operation
 from labelwise.numerics.errors import LabelwiseError
-from labelwise.numerics.network import soft_clip
+from labelwise.numerics.features.encoding import Operation
+from labelwise.numerics.models.network import soft_clip
+from labelwise.numerics.sampling.certificate import Certificate
 from labelwise.storage.outcome import TargetOutcome
 from labelwise.tasks import plots
 from labelwise.tasks.report_evidence import Evidence

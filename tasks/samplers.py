@@ -6,15 +6,15 @@ from itertools import islice
 
 import numpy as np
 
-from labelwise.numerics import bss, sequential
 from labelwise.numerics.arrays import Floats, Ints, RowFunction, stream
-from labelwise.numerics.balancing import balanced_sample
-from labelwise.numerics.certificate import Coefficients
 from labelwise.numerics.errors import InputError
-from labelwise.numerics.feasibility import success_chances
-from labelwise.numerics.learner import Predictor, choose_batch
-from labelwise.numerics.network import soft_clip
-from labelwise.numerics.sequential import Purse, Run
+from labelwise.numerics.goals.feasibility import success_chances
+from labelwise.numerics.models.learner import Predictor, choose_batch
+from labelwise.numerics.models.network import soft_clip
+from labelwise.numerics.sampling import bss, sequential
+from labelwise.numerics.sampling.balancing import balanced_sample
+from labelwise.numerics.sampling.certificate import Coefficients
+from labelwise.numerics.sampling.sequential import Purse, Run
 from labelwise.storage.pool import Pool
 from labelwise.tasks.candidates import Drawn, Marginals, proposals, thin
 from labelwise.tasks.job import Job

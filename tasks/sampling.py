@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from labelwise.numerics.arrays import Floats, RowFunction
-from labelwise.numerics.encoding import Encoding
-from labelwise.numerics.learner import Predictor
+from labelwise.numerics.features.encoding import Encoding
+from labelwise.numerics.models.learner import Predictor
 from labelwise.storage.pool import Pool
 from labelwise.storage.study import Round
 from labelwise.tasks.families import MODEL_SCORED_ROWS

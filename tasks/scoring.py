@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from labelwise.numerics import whitening
 from labelwise.numerics.arrays import Floats, RowFunction, stream, tiles
 from labelwise.numerics.errors import InputError
-from labelwise.numerics.moments import QuadraticForm
-from labelwise.numerics.whitening import HeldOutCheck, Whitener
+from labelwise.numerics.features import whitening
+from labelwise.numerics.features.moments import QuadraticForm
+from labelwise.numerics.features.whitening import HeldOutCheck, Whitener
 from labelwise.storage import blocks
 from labelwise.storage.blocks import BlockArray, Span
 from labelwise.storage.pool import Pool

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from labelwise.numerics.arrays import Bools, Floats, Ints, RowFunction, tiles
-from labelwise.numerics.encoding import Encoding
-from labelwise.numerics.learner import Predictor
-from labelwise.numerics.network import Network
+from labelwise.numerics.features.encoding import Encoding
+from labelwise.numerics.models.learner import Predictor
+from labelwise.numerics.models.network import Network
 from labelwise.storage.outcome import Outcome
 from labelwise.storage.records import Arrays, nest, read_arrays, unnest, write_arrays
 from labelwise.storage.tables import Schema

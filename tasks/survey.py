@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from labelwise.numerics.arrays import Floats, Ints, stream
-from labelwise.numerics.encoding import ColumnStatistics, fit_encoding
 from labelwise.numerics.errors import InputError
+from labelwise.numerics.features.encoding import ColumnStatistics, fit_encoding
 from labelwise.storage.blocks import Span, checksum
 from labelwise.storage.pool import SAMPLE_CELLS, SAMPLE_ROWS, Pool, pool_array, pool_cells
 from labelwise.storage.pool_record import Feature, PoolRecord

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from labelwise.numerics.arrays import Floats, Ints
-from labelwise.numerics.certificate import Certificate, certify, mix
+from labelwise.numerics.sampling.certificate import Certificate, certify, mix
 from labelwise.storage.study import Round
 
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare, ks_2samp
 
 import labelwise
-from labelwise.numerics import bss, sequential
-from labelwise.numerics.polynomial import Monomials
+from labelwise.numerics.features.polynomial import Monomials
+from labelwise.numerics.sampling import bss, sequential
 
 
 class Literal:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from labelwise.numerics.assessment import Assessment, assess, forecast
+from labelwise.numerics.analysis.assessment import Assessment, assess, forecast
 
 POOL = np.random.default_rng(0).normal(size=(2000, 2))
 NOISE = 0.2 * np.exp(0.6 * POOL[:, 0])

@@ -220,7 +220,9 @@ def test_nothing_outlives_a_killed_run(folder, client, source, number, on_dask):
     cluster = f"__import__('distributed').Client({client.scheduler.address!r})" if on_dask else None
     script = f"""
         import signal
-        from labelwise.tasks.calls import Caller, Request, call_all
+        from labelwise.tasks.calls import Caller
+        from labelwise.tasks.calls import Request
+        from labelwise.tasks.calls import call_all
         signal.signal(signal.SIGINT, signal.default_int_handler)
         list(call_all({make(folder, **source)!r}, {rows(4)!r}, parallel=2, client={cluster}))
     """

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support import make_pool, truth
 
 import labelwise
-from labelwise.numerics.encoding import ColumnStatistics, fit_encoding
+from labelwise.numerics.features.encoding import ColumnStatistics, fit_encoding
 
 
 @settings(max_examples=30)

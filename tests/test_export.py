@@ -12,8 +12,8 @@ import pytest
 from support import command_line, make_pool, run_study, save
 
 import labelwise
-from labelwise.numerics.encoding import Operation
-from labelwise.numerics.network import Activation, Network
+from labelwise.numerics.features.encoding import Operation
+from labelwise.numerics.models.network import Activation, Network
 from labelwise.storage.study import Study
 from labelwise.tasks.export import export_network
 from labelwise.tasks.stored_model import load_model, save_model

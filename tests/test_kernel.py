@@ -5,14 +5,14 @@ import pytest
 from scipy.spatial.distance import cdist
 from scipy.special import gamma, kv
 
-from labelwise.numerics.committee import GradientKernel, initial_weights
-from labelwise.numerics.ensemble import blend_shares
-from labelwise.numerics.evidence import Recipe, _Evidence, tune
-from labelwise.numerics.kernel import Kernel
-from labelwise.numerics.matern import matern, matern_sums
-from labelwise.numerics.network import Network
-from labelwise.numerics.posterior import condition, regress, regress_on_anchors
-from labelwise.numerics.warping import input_warp, target_warps
+from labelwise.numerics.features.warping import input_warp, target_warps
+from labelwise.numerics.models.committee import GradientKernel, initial_weights
+from labelwise.numerics.models.ensemble import blend_shares
+from labelwise.numerics.models.gp.evidence import Recipe, _Evidence, tune
+from labelwise.numerics.models.gp.kernel import Kernel
+from labelwise.numerics.models.gp.matern import matern, matern_sums
+from labelwise.numerics.models.gp.posterior import condition, regress, regress_on_anchors
+from labelwise.numerics.models.network import Network
 
 RNG = np.random.default_rng(0)
 Z = np.column_stack([RNG.normal(size=(60, 2)), RNG.lognormal(size=60)])

@@ -5,8 +5,10 @@ import pickle
 import numpy as np
 import pytest
 
-from labelwise.numerics import acquisition, committee, ensemble, posterior
-from labelwise.numerics.learner import (
+from labelwise.numerics.goals import variance_reduction as acquisition
+from labelwise.numerics.models import committee, ensemble
+from labelwise.numerics.models.gp import posterior
+from labelwise.numerics.models.learner import (
     Predictor,
     choose_batch,
     fit_predictor,

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from labelwise.numerics.balancing import balanced_sample
-from labelwise.numerics.pivotal import inclusion_probabilities, pivotal_sample
-from labelwise.numerics.polynomial import Monomials
+from labelwise.numerics.features.polynomial import Monomials
+from labelwise.numerics.sampling.balancing import balanced_sample
+from labelwise.numerics.sampling.pivotal import inclusion_probabilities, pivotal_sample
 
 
 @settings(max_examples=40)

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from labelwise.numerics.errors import InputError, LabelwiseError
-from labelwise.numerics.network import Activation, Network
-from labelwise.numerics.recovery import recover_network
-from labelwise.numerics.recovery_rows import nearby_rows
+from labelwise.numerics.models.network import Activation, Network
+from labelwise.numerics.recovery.recover import recover_network
+from labelwise.numerics.recovery.rows import nearby_rows
 
 ACTIVATIONS = get_args(Activation)
 

@@ -12,9 +12,9 @@ from support import Recorder
 
 import labelwise
 from labelwise.flows.sequence import score_only
-from labelwise.numerics.least_squares import weighted_least_squares
-from labelwise.numerics.moments import Moments, QuadraticForm
-from labelwise.numerics.polynomial import Monomials
+from labelwise.numerics.features.moments import Moments, QuadraticForm
+from labelwise.numerics.features.polynomial import Monomials
+from labelwise.numerics.models.least_squares import weighted_least_squares
 from labelwise.storage import blocks
 from labelwise.storage.study import Study
 from labelwise.tasks import job as job_module

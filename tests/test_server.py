@@ -30,7 +30,8 @@ print(api.temporary, api.dashboard_url)
 """
 HOLD = """
 import time
-from labelwise.flows.server import lasting_server, prefect_api
+from labelwise.flows.server import lasting_server
+from labelwise.flows.server import prefect_api
 with {} as api:
     print(api.url, flush=True)
     time.sleep(300)

@@ -14,7 +14,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from labelwise.numerics.arrays import Floats, Ints, tiles
-from labelwise.numerics.polynomial import Monomials
+from labelwise.numerics.features.polynomial import Monomials
 
 # Beyond this, the table of products takes longer to build than it saves.
 MOST_MONOMIALS = 1200

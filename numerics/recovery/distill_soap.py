@@ -7,7 +7,7 @@ the covariance of the hidden units.
 import numpy as np
 
 from labelwise.numerics.arrays import Floats
-from labelwise.numerics.distill import Lesson, Student, solve_output
+from labelwise.numerics.recovery.distill import Lesson, Student, solve_output
 
 _BATCH_ROWS = 256
 _RATE = 0.04

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from labelwise.numerics.analysis.support import Support
 from labelwise.numerics.arrays import Bools, Floats, RowFunction, stream
-from labelwise.numerics.support import Support
 
 LEVEL = 0.9
 FEWEST_LABELS = 12

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg.lapack import dposv
 
 from labelwise.numerics.arrays import Floats
-from labelwise.numerics.distill import Lesson, Student, random_units
+from labelwise.numerics.recovery.distill import Lesson, Student, random_units
 
 # The weight of the penalty, in squared tolerances. A fit of p terms to k labels owes about p/k
 # of its squared error to noise, which the student should not spend large weights to copy.

@@ -17,8 +17,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from labelwise.numerics.arrays import Floats, Ints, tiles
-from labelwise.numerics.matern import squared_distances
-from labelwise.numerics.pivotal import inclusion_probabilities, pivotal_sample
+from labelwise.numerics.models.gp.matern import squared_distances
+from labelwise.numerics.sampling.pivotal import inclusion_probabilities, pivotal_sample
 
 _GROUP_ROWS = 4096
 _STRIP_ROWS = 256

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from labelwise.numerics.arrays import Floats, cached_tiles
-from labelwise.numerics.network import Activation, Network, activate
-from labelwise.numerics.warping import Warp
+from labelwise.numerics.features.warping import Warp
+from labelwise.numerics.models.network import Activation, Network, activate
 
 DEFAULT_WIDTH = 40
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from labelwise.numerics.arrays import Floats, tiles
-from labelwise.numerics.distill import Lesson, Student
-from labelwise.numerics.network import Activation, Network, soft_clip
+from labelwise.numerics.models.network import Activation, Network, soft_clip
+from labelwise.numerics.recovery.distill import Lesson, Student
 
 _TILE_ROWS = 1024
 _MOST_ROTATED_INPUTS = 1024

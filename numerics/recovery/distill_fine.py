@@ -6,8 +6,8 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from labelwise.numerics.arrays import Floats
-from labelwise.numerics.distill import Lesson, Student, output_ridge, solve_output
-from labelwise.numerics.distill_newton import Batch
+from labelwise.numerics.recovery.distill import Lesson, Student, output_ridge, solve_output
+from labelwise.numerics.recovery.distill_newton import Batch
 
 _CANDIDATES = 300
 _RECRUITS = 12

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 
 from labelwise.numerics.arrays import Floats, Ints, cached_tiles
-from labelwise.numerics.matern import matern_sums, matern_tiles
-from labelwise.numerics.warping import Warp
+from labelwise.numerics.features.warping import Warp
+from labelwise.numerics.models.gp.matern import matern_sums, matern_tiles
 
 BENDS = 3
 WAVES = 16

@@ -7,10 +7,10 @@ from math import ceil, log
 
 import numpy as np
 
-from labelwise.numerics import bss
 from labelwise.numerics.arrays import Floats, Ints
-from labelwise.numerics.bss import Draw
-from labelwise.numerics.certificate import Coefficients
+from labelwise.numerics.sampling import bss
+from labelwise.numerics.sampling.bss import Draw
+from labelwise.numerics.sampling.certificate import Coefficients
 
 _LARGEST_GAMMA = 0.9
 

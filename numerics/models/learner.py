@@ -4,22 +4,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from labelwise.numerics.acquisition import choose_batch
+from labelwise.numerics.analysis.assessment import calibrate_mass, residual_sizes
 from labelwise.numerics.arrays import Floats, RowFunction, stream
-from labelwise.numerics.assessment import calibrate_mass, residual_sizes
-from labelwise.numerics.committee import DEFAULT_WIDTH, GradientKernel, initial_weights
-from labelwise.numerics.ensemble import (
+from labelwise.numerics.features.warping import input_warp
+from labelwise.numerics.goals.variance_reduction import choose_batch
+from labelwise.numerics.models.committee import DEFAULT_WIDTH, GradientKernel, initial_weights
+from labelwise.numerics.models.ensemble import (
     Family,
     Labels,
     blend_shares,
     fit_candidates,
     tuning_rows,
 )
-from labelwise.numerics.kernel import Kernel
-from labelwise.numerics.network import Activation
-from labelwise.numerics.posterior import EXACT_LABELS, Covariance, condition, nystrom
-from labelwise.numerics.predictor import Predictor
-from labelwise.numerics.warping import input_warp
+from labelwise.numerics.models.gp.kernel import Kernel
+from labelwise.numerics.models.gp.posterior import EXACT_LABELS, Covariance, condition, nystrom
+from labelwise.numerics.models.network import Activation
+from labelwise.numerics.models.predictor import Predictor
 
 __all__ = ["Family", "Predictor", "choose_batch", "fit_predictor", "prior_features", "round_sizes"]
 

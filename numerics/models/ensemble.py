@@ -7,12 +7,12 @@ import numpy as np
 from scipy.optimize import nnls
 
 from labelwise.numerics.arrays import Floats, Ints
-from labelwise.numerics.committee import Committee, train_committee
-from labelwise.numerics.evidence import Recipe, tune
-from labelwise.numerics.kernel import Kernel, KernelModel
-from labelwise.numerics.network import Activation
-from labelwise.numerics.posterior import nystrom, regress
-from labelwise.numerics.warping import Warp, target_warps
+from labelwise.numerics.features.warping import Warp, target_warps
+from labelwise.numerics.models.committee import Committee, train_committee
+from labelwise.numerics.models.gp.evidence import Recipe, tune
+from labelwise.numerics.models.gp.kernel import Kernel, KernelModel
+from labelwise.numerics.models.gp.posterior import nystrom, regress
+from labelwise.numerics.models.network import Activation
 
 Family = Literal["auto", "network", "kernel"]
 

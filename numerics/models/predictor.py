@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labelwise.numerics.arrays import Floats, Ints, RowFunction
-from labelwise.numerics.committee import Committee
-from labelwise.numerics.ensemble import Member
-from labelwise.numerics.kernel import KernelModel
-from labelwise.numerics.posterior import Nystrom, RidgeLeverage
+from labelwise.numerics.models.committee import Committee
+from labelwise.numerics.models.ensemble import Member
+from labelwise.numerics.models.gp.kernel import KernelModel
+from labelwise.numerics.models.gp.posterior import Nystrom, RidgeLeverage
 
 Part = TypeVar("Part")
 

@@ -6,11 +6,11 @@ import numpy as np
 from scipy.linalg.blas import dgemm, dsymv
 
 from labelwise.numerics.arrays import Floats, Ints, cached_tiles
-from labelwise.numerics.matern import squared_distances
-from labelwise.numerics.network import soft_clip
-from labelwise.numerics.pivotal import inclusion_probabilities, pivotal_sample
-from labelwise.numerics.posterior import condition
-from labelwise.numerics.predictor import Predictor
+from labelwise.numerics.models.gp.matern import squared_distances
+from labelwise.numerics.models.gp.posterior import condition
+from labelwise.numerics.models.network import soft_clip
+from labelwise.numerics.models.predictor import Predictor
+from labelwise.numerics.sampling.pivotal import inclusion_probabilities, pivotal_sample
 
 _SHORTLIST = 2048
 _MOST_GREEDY_PICKS = 768

@@ -3,7 +3,7 @@
 import numpy as np
 
 from labelwise.numerics.arrays import Floats, tiles
-from labelwise.numerics.network import soft_clip
+from labelwise.numerics.models.network import soft_clip
 
 _NEIGHBOURS = 5
 _TILE_CELLS = 2**21

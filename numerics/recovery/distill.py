@@ -7,7 +7,7 @@ from scipy.linalg.blas import dsyrk
 from scipy.linalg.lapack import dposv
 
 from labelwise.numerics.arrays import Floats, tiles
-from labelwise.numerics.network import Activation, activate
+from labelwise.numerics.models.network import Activation, activate
 
 _TILE_CELLS = 2**16
 _MOST_SOLVED_UNITS = 2048

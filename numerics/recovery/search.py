@@ -7,10 +7,10 @@ from itertools import cycle, islice
 import numpy as np
 
 from labelwise.numerics.arrays import Floats
-from labelwise.numerics.distill import Lesson, Student, random_units, widen
-from labelwise.numerics.distill_fine import clone, polish, recruit
-from labelwise.numerics.distill_newton import Batch, Fit
-from labelwise.numerics.distill_soap import descend
+from labelwise.numerics.recovery.distill import Lesson, Student, random_units, widen
+from labelwise.numerics.recovery.distill_fine import clone, polish, recruit
+from labelwise.numerics.recovery.distill_newton import Batch, Fit
+from labelwise.numerics.recovery.distill_soap import descend
 
 # Gaps, in tolerances. An independent gap g adds about g²/2 to the teacher's relative error.
 # The goal eases as the next step grows costlier.

@@ -12,10 +12,10 @@ import numpy as np
 from scipy.linalg import block_diag, lapack
 
 from labelwise.numerics.arrays import Floats, Ints
-from labelwise.numerics.kernel import BENDS, Kernel, Trend, bend_basis
-from labelwise.numerics.matern import matern, squared_distances
-from labelwise.numerics.posterior import JITTER
-from labelwise.numerics.warping import Warp
+from labelwise.numerics.features.warping import Warp
+from labelwise.numerics.models.gp.kernel import BENDS, Kernel, Trend, bend_basis
+from labelwise.numerics.models.gp.matern import matern, squared_distances
+from labelwise.numerics.models.gp.posterior import JITTER
 
 _MIXED_INPUTS = 12
 _WAVY_INPUTS = 24

@@ -8,10 +8,10 @@ from threadpoolctl import threadpool_limits
 
 from labelwise.numerics.arrays import Floats, Ints, RowFunction, stream, tiles
 from labelwise.numerics.errors import InputError, LabelwiseError, suggest
-from labelwise.numerics.network import Activation, Network
-from labelwise.numerics.recovery_frame import Frame, Request, rms, spread
-from labelwise.numerics.recovery_rows import nearby_rows, stray_rows
-from labelwise.numerics.recovery_search import probe, search
+from labelwise.numerics.models.network import Activation, Network
+from labelwise.numerics.recovery.frame import Frame, Request, rms, spread
+from labelwise.numerics.recovery.rows import nearby_rows, stray_rows
+from labelwise.numerics.recovery.search import probe, search
 
 _FEWEST_ROWS = 12288
 _MOST_ROWS = 24576

@@ -1,0 +1,1 @@
+"""From raw columns to inputs and bases: encoding, polynomials, warps and whitening."""

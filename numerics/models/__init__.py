@@ -1,0 +1,1 @@
+"""The regression models, and their blend by held-out error."""

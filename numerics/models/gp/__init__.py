@@ -1,0 +1,1 @@
+"""Gaussian processes: kernels, their evidence and their posteriors."""

@@ -1,0 +1,1 @@
+"""Recovering one two-layer network from a model's predictions."""
