@@ -15,10 +15,10 @@ from labelwise.numerics.analysis.assessment import FEWEST_LABELS
 from labelwise.numerics.arrays import Floats
 from labelwise.numerics.errors import InputError
 from labelwise.numerics.models.learner import Predictor
-from labelwise.storage.pool import Pool
+from labelwise.storage.pool.stored import Pool
 from labelwise.storage.records import replacing
-from labelwise.storage.settings import Settings, updated
-from labelwise.storage.study import Study
+from labelwise.storage.study.folder import Study
+from labelwise.storage.study.settings import Settings, updated
 from labelwise.storage.tables import frame_table, to_raw
 from labelwise.tasks.backtest import RANDOM, Backtest, compare, curve_of, label_counts
 from labelwise.tasks.backtest_data import Labelled, Split, read_labelled

@@ -7,9 +7,9 @@ from typing import Any
 
 from labelwise.flows.sequence import refit_only
 from labelwise.numerics.errors import InputError
-from labelwise.storage.pool import Pool
-from labelwise.storage.settings import Settings, updated
-from labelwise.storage.study import BusyError, Study
+from labelwise.storage.pool.stored import Pool
+from labelwise.storage.study.folder import BusyError, Study
+from labelwise.storage.study.settings import Settings, updated
 from labelwise.tasks.compute import Compute, computing
 from labelwise.tasks.job import Job, read_options
 from labelwise.tasks.monitor import ConsoleMonitor

@@ -12,7 +12,7 @@ from labelwise.flows.launch import launch
 from labelwise.numerics.arrays import Floats, stream
 from labelwise.numerics.errors import InputError
 from labelwise.numerics.features.distributions import parse_distribution
-from labelwise.storage.study import Study
+from labelwise.storage.study.folder import Study
 from labelwise.tasks.monitor import ConsoleMonitor
 from labelwise.tasks.status import describe, figure
 

@@ -17,9 +17,9 @@ from labelwise.flows.sequence import run_stages, select_only
 from labelwise.numerics.arrays import Floats, Ints
 from labelwise.numerics.errors import InputError
 from labelwise.numerics.sampling.certificate import Certificate
-from labelwise.storage import blocks
-from labelwise.storage.settings import Family, Sampler, anchored
-from labelwise.storage.study import Study
+from labelwise.storage.pool import blocks
+from labelwise.storage.study.folder import Study
+from labelwise.storage.study.settings import Family, Sampler, anchored
 from labelwise.tasks.compute import computing
 from labelwise.tasks.families import OwnBasis
 from labelwise.tasks.job import InMemory, Job

@@ -94,7 +94,7 @@ def label(
 @app.command()
 def status(study: StudyPath, as_json: AsJson = False) -> None:
     """Say where a study stands and what to do next."""
-    from labelwise.storage.study import Study
+    from labelwise.storage.study.folder import Study
     from labelwise.tasks.status import describe, status_of
 
     found = status_of(Study(study))
@@ -125,7 +125,7 @@ def predict(
 @app.command()
 def report(study: StudyPath) -> None:
     """Write STUDY/report.html, one file that works offline."""
-    from labelwise.storage.study import Study
+    from labelwise.storage.study.folder import Study
     from labelwise.tasks.report import write_report
 
     print(write_report(Study(study)))
@@ -140,7 +140,7 @@ def export(
     ] = None,
 ) -> None:
     """Write the recovered network, to use without labelwise."""
-    from labelwise.storage.study import Study
+    from labelwise.storage.study.folder import Study
     from labelwise.tasks.export import export_network
 
     print(export_network(Study(study), out, target=target))

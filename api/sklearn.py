@@ -14,7 +14,7 @@ from labelwise.numerics.features.polynomial import Monomials, basis_size
 from labelwise.numerics.models.learner import Family as LearnedFamily
 from labelwise.numerics.models.learner import fit_predictor
 from labelwise.numerics.models.least_squares import weighted_least_squares
-from labelwise.storage.settings import Family
+from labelwise.storage.study.settings import Family
 from labelwise.tasks.families import LARGEST_BASIS
 from labelwise.tasks.fitting import BasisFit
 

@@ -14,7 +14,7 @@ import psutil
 
 import labelwise
 from labelwise.flows.server import lasting_server
-from labelwise.storage.study import Study
+from labelwise.storage.study.folder import Study
 
 PARALLEL = 2
 SIMULATOR = """\

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 import labelwise
 from labelwise.numerics.features.polynomial import Monomials
 from labelwise.numerics.sampling import bss
-from labelwise.storage.study import Study
+from labelwise.storage.study.folder import Study
 from labelwise.tasks.compute import computing
 from labelwise.tasks.job import InMemory, Job
 from labelwise.tasks.monitor import Monitor

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from labelwise.numerics.sampling.certificate import Certificate
-from labelwise.storage.pool_record import PoolRecord, read_pool_record
+from labelwise.storage.pool.record import PoolRecord, read_pool_record
 from labelwise.storage.records import key_of
-from labelwise.storage.study import Round, Study
+from labelwise.storage.study.folder import Round, Study
 from labelwise.tasks.status import (
     Status,
     describe_cost,

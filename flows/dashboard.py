@@ -22,7 +22,7 @@ from labelwise.flows.artifacts import Page, study_key, text
 from labelwise.flows.engine import mark_crashed, printable, unfinished_runs
 from labelwise.flows.server import ANSWER_SECONDS, without_credentials
 from labelwise.numerics.errors import LabelwiseError
-from labelwise.storage.study import Study
+from labelwise.storage.study.folder import Study
 from labelwise.tasks.compute import Compute
 from labelwise.tasks.monitor import Advance, ConsoleMonitor, Event
 

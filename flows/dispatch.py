@@ -32,7 +32,7 @@ from labelwise.flows.engine import mark_crashed, printable, unfinished_runs
 from labelwise.flows.server import impatient_client
 from labelwise.flows.study import study_flow
 from labelwise.numerics.errors import LabelwiseError
-from labelwise.storage.study import Study
+from labelwise.storage.study.folder import Study
 from labelwise.tasks.guard import Guarded, describe_exit
 
 _TAG = "labelwise-serve"

@@ -18,8 +18,8 @@ from prefect.states import Crashed, Failed
 
 from labelwise.flows.sequence import Arguments, Result
 from labelwise.numerics.errors import InputError, LabelwiseError
-from labelwise.storage.settings import is_remote
-from labelwise.storage.study import Study
+from labelwise.storage.study.folder import Study
+from labelwise.storage.study.settings import is_remote
 from labelwise.tasks.compute import computing
 from labelwise.tasks.job import Job
 from labelwise.tasks.monitor import Monitor

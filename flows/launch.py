@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from labelwise.flows.reporting import reporting_failure
-from labelwise.storage.study import Study
+from labelwise.storage.study.folder import Study
 from labelwise.tasks.session import running
 from labelwise.tasks.status import Status, status_of
 

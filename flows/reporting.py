@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from labelwise.storage.study import State, Study
+from labelwise.storage.study.folder import State, Study
 
 if TYPE_CHECKING:
     from labelwise.flows.sequence import Stage

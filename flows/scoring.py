@@ -11,9 +11,9 @@ from labelwise.flows.dashboard import DashboardMonitor
 from labelwise.flows.engine import as_task, deployed_job, failed, require_absolute, run_name
 from labelwise.flows.sequence import score_only
 from labelwise.numerics.errors import InputError, LabelwiseError
-from labelwise.storage.pool_record import read_pool_record
-from labelwise.storage.settings import PATH_OPTIONS, Family, anchored
-from labelwise.storage.study import Study
+from labelwise.storage.pool.record import read_pool_record
+from labelwise.storage.study.folder import Study
+from labelwise.storage.study.settings import PATH_OPTIONS, Family, anchored
 from labelwise.tasks.status import figure
 
 

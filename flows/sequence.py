@@ -5,8 +5,8 @@ from typing import ParamSpec, Protocol, TypeVar
 
 from labelwise.numerics.analysis.assessment import FEWEST_LABELS
 from labelwise.numerics.errors import InputError, LabelwiseError
-from labelwise.storage.pool import Pool
-from labelwise.storage.study import Round, State
+from labelwise.storage.pool.stored import Pool
+from labelwise.storage.study.folder import Round, State
 from labelwise.tasks import orders
 from labelwise.tasks.fitting import fit_labels
 from labelwise.tasks.job import Job

@@ -10,7 +10,7 @@ from zoneinfo import available_timezones
 from labelwise.flows.environment import configure_prefect, configured_api_url
 from labelwise.flows.server import lasting_server
 from labelwise.numerics.errors import InputError
-from labelwise.storage.study import Study
+from labelwise.storage.study.folder import Study
 
 if TYPE_CHECKING:
     from prefect.schedules import Schedule

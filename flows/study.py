@@ -24,7 +24,7 @@ from labelwise.flows.reporting import refresh_report, reporting_failure
 from labelwise.flows.sequence import Stage, directly, run_stages
 from labelwise.flows.server import impatient_client
 from labelwise.numerics.errors import LabelwiseError
-from labelwise.storage.study import BusyError, State, Study
+from labelwise.storage.study.folder import BusyError, State, Study
 from labelwise.tasks.job import Job
 from labelwise.tasks.preflight import preflight
 from labelwise.tasks.status import Status, describe_cost, status_of

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from labelwise.numerics.arrays import Floats, stream
 from labelwise.numerics.errors import InputError
-from labelwise.storage.array_source import open_rows
-from labelwise.storage.settings import Settings
+from labelwise.storage.pool.array_source import open_rows
+from labelwise.storage.study.settings import Settings
 from labelwise.storage.tables import Column, Schema, to_raw
 from labelwise.tasks.job import read_options
 from labelwise.tasks.monitor import Monitor

@@ -8,8 +8,8 @@ from itertools import count
 import numpy as np
 
 from labelwise.numerics.arrays import Floats, Ints, stream, tiles
-from labelwise.storage.blocks import Span
-from labelwise.storage.pool import SAMPLE_CELLS, Pool
+from labelwise.storage.pool.blocks import Span
+from labelwise.storage.pool.stored import SAMPLE_CELLS, Pool
 from labelwise.storage.records import Arrays, joined
 from labelwise.tasks.job import Job
 from labelwise.tasks.lottery import USUAL_CANDIDATES, Lottery, Winners, poisson_draws

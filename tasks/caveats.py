@@ -6,7 +6,7 @@ import numpy as np
 
 from labelwise.numerics.arrays import Floats
 from labelwise.numerics.sampling.certificate import Certificate
-from labelwise.storage.pool import Pool
+from labelwise.storage.pool.stored import Pool
 from labelwise.storage.tables import Column
 from labelwise.tasks.fitting import Fit
 from labelwise.tasks.job import Job

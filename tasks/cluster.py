@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from labelwise.numerics.errors import InputError, LabelwiseError
-from labelwise.storage.blocks import exists
+from labelwise.storage.pool.blocks import exists
 
 if TYPE_CHECKING:
     from distributed import Client

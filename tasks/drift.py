@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import bdtrc
 
 from labelwise.numerics.arrays import Floats, RowFunction
-from labelwise.storage.blocks import Span
-from labelwise.storage.pool import Pool
-from labelwise.storage.pool_record import Growth, PoolRecord
+from labelwise.storage.pool.blocks import Span
+from labelwise.storage.pool.record import Growth, PoolRecord
+from labelwise.storage.pool.stored import Pool
 from labelwise.tasks.families import family_basis, polynomial_basis
 from labelwise.tasks.job import Job
 from labelwise.tasks.scoring import Leverage, whiten

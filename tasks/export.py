@@ -7,7 +7,7 @@ import numpy as np
 
 from labelwise.numerics.errors import InputError, suggest
 from labelwise.storage.records import replacing
-from labelwise.storage.study import Study
+from labelwise.storage.study.folder import Study
 from labelwise.tasks.prediction import open_model
 from labelwise.tasks.status import figure, status_of
 from labelwise.tasks.stored_model import StoredModel

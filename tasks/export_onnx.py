@@ -8,8 +8,8 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from labelwise.numerics.features.encoding import Encoding, Operation
 from labelwise.numerics.models.network import Network
 from labelwise.storage.tables import Column
-from labelwise.storage.tables.cells import MISSING_LEVELS
 from labelwise.storage.tables.schema import UNSEEN
+from labelwise.storage.tables.values.cells import MISSING_LEVELS
 from labelwise.tasks.stored_model import StoredModel
 
 # Old enough for the runtimes that people have installed.

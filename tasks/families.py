@@ -10,9 +10,9 @@ from labelwise.numerics.features.encoding import Encoding, Operation
 from labelwise.numerics.features.moments import MOST_MONOMIALS, Moments
 from labelwise.numerics.features.polynomial import Monomials, basis_size
 from labelwise.numerics.models.learner import prior_features
-from labelwise.storage.pool import Pool
+from labelwise.storage.pool.stored import Pool
 from labelwise.storage.records import key_of
-from labelwise.storage.settings import Settings
+from labelwise.storage.study.settings import Settings
 from labelwise.tasks.functions import load_function
 from labelwise.tasks.job import Job
 

@@ -9,7 +9,7 @@ from labelwise.numerics.analysis.assessment import FEWEST_LABELS, Assessment, as
 from labelwise.numerics.arrays import Floats, Ints, RowFunction, stream, tiles
 from labelwise.numerics.models.learner import Predictor, fit_predictor
 from labelwise.numerics.models.least_squares import weighted_least_squares
-from labelwise.storage.pool import Pool
+from labelwise.storage.pool.stored import Pool
 from labelwise.storage.records import Arrays, key_of, nest, read_checkpoint, unnest, write_arrays
 from labelwise.tasks.job import Job
 from labelwise.tasks.scoring import Scoring

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import BaseModel
 
-from labelwise.storage.blocks import Span
-from labelwise.storage.pool import SAMPLE_ROWS, Pool
+from labelwise.storage.pool.blocks import Span
+from labelwise.storage.pool.stored import SAMPLE_ROWS, Pool
 from labelwise.tasks.families import MODEL_SCORED_ROWS
 from labelwise.tasks.job import Job
 from labelwise.tasks.lottery import shortlist_bytes

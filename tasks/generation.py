@@ -15,11 +15,11 @@ from labelwise.numerics.features.distributions import (
 )
 from labelwise.numerics.features.encoding import ColumnStatistics, fit_encoding
 from labelwise.numerics.features.polynomial import Monomials
-from labelwise.storage.array_source import named_table
-from labelwise.storage.blocks import BlockArray, Span, block_rows_for, create_array, open_array
-from labelwise.storage.pool import values_name
-from labelwise.storage.pool_record import PoolRecord, SourceFile
-from labelwise.storage.settings import read_toml
+from labelwise.storage.pool.array_source import named_table
+from labelwise.storage.pool.blocks import BlockArray, Span, block_rows_for, create_array, open_array
+from labelwise.storage.pool.record import PoolRecord, SourceFile
+from labelwise.storage.pool.stored import values_name
+from labelwise.storage.study.settings import read_toml
 from labelwise.storage.tables import Column, Schema
 from labelwise.tasks.families import polynomial_degree
 from labelwise.tasks.job import Job

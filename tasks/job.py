@@ -11,10 +11,10 @@ from pydantic import ValidationError
 
 from labelwise.numerics.arrays import Floats, Ints, RowFunction
 from labelwise.numerics.errors import InputError
-from labelwise.storage.blocks import BlockArray, Span
+from labelwise.storage.pool.blocks import BlockArray, Span
 from labelwise.storage.records import Arrays, read_checkpoint, write_arrays
-from labelwise.storage.settings import Settings, flag, is_remote
-from labelwise.storage.study import Study
+from labelwise.storage.study.folder import Study
+from labelwise.storage.study.settings import Settings, flag, is_remote
 from labelwise.storage.tables import ReadOptions
 from labelwise.tasks.compute import Compute
 from labelwise.tasks.monitor import Monitor

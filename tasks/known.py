@@ -10,11 +10,11 @@ import numpy as np
 
 from labelwise.numerics.arrays import Floats, Ints
 from labelwise.numerics.errors import InputError
-from labelwise.storage.array_source import open_rows
-from labelwise.storage.blocks import Span
-from labelwise.storage.ledger import Cell, Entry
-from labelwise.storage.pool import Pool, typed_cells
+from labelwise.storage.pool.array_source import open_rows
+from labelwise.storage.pool.blocks import Span
+from labelwise.storage.pool.stored import Pool, typed_cells
 from labelwise.storage.records import key_of, read_checkpoint, write_arrays
+from labelwise.storage.study.ledger import Cell, Entry
 from labelwise.storage.tables import Batch, to_raw
 from labelwise.tasks.job import Job
 from labelwise.tasks.lookup import id_column_of, other_file_options

@@ -10,8 +10,8 @@ from threadpoolctl import threadpool_limits
 
 from labelwise.numerics.arrays import Floats
 from labelwise.numerics.errors import InputError, LabelwiseError
-from labelwise.storage.ledger import Entry
-from labelwise.storage.pool import Pool, cell_text
+from labelwise.storage.pool.stored import Pool, cell_text
+from labelwise.storage.study.ledger import Entry
 from labelwise.tasks.calls import Caller, Request, call_all
 from labelwise.tasks.job import Job
 from labelwise.tasks.lookup import look_up

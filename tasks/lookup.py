@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 
 from labelwise.numerics.arrays import Floats
 from labelwise.numerics.errors import InputError
-from labelwise.storage.array_source import Rows, open_rows
-from labelwise.storage.pool import Pool
+from labelwise.storage.pool.array_source import Rows, open_rows
+from labelwise.storage.pool.stored import Pool
 from labelwise.storage.tables import Batch, ReadOptions, Table
 from labelwise.tasks.job import Job, read_options
 from labelwise.tasks.sources import ROW_ID, looks_up_in_pool

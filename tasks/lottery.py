@@ -10,7 +10,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from labelwise.numerics.arrays import Floats, Ints, stream
-from labelwise.storage.blocks import BlockArray, Span
+from labelwise.storage.pool.blocks import BlockArray, Span
 from labelwise.storage.records import Arrays, joined
 
 USUAL_CANDIDATES = 20_000

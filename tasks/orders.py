@@ -5,9 +5,9 @@ from itertools import accumulate
 
 from labelwise.numerics.errors import InputError
 from labelwise.numerics.models.learner import round_sizes
-from labelwise.storage.pool import Pool
+from labelwise.storage.pool.stored import Pool
 from labelwise.storage.records import key_of
-from labelwise.storage.settings import Settings
+from labelwise.storage.study.settings import Settings
 from labelwise.tasks.families import family_basis, polynomial_degree
 from labelwise.tasks.job import Job
 from labelwise.tasks.standing import Standing, standing_of

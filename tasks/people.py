@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from labelwise.numerics.errors import InputError
-from labelwise.storage.ledger import Entry, Labels
-from labelwise.storage.pool import Pool
+from labelwise.storage.pool.stored import Pool
+from labelwise.storage.study.ledger import Entry, Labels
 from labelwise.storage.tables import ReadOptions, SheetEntry, open_table, read_sheet, write_sheet
 from labelwise.tasks.job import Job
 from labelwise.tasks.sources import ROW_ID

@@ -13,9 +13,9 @@ from pydantic import BaseModel
 from labelwise.numerics.arrays import Floats, stream
 from labelwise.numerics.errors import InputError
 from labelwise.numerics.sampling import bss, sequential
-from labelwise.storage.pool import SAMPLE_CELLS, Pool, values_name, write_values
-from labelwise.storage.pool_record import Feature, PoolRecord
-from labelwise.storage.study import Study
+from labelwise.storage.pool.record import Feature, PoolRecord
+from labelwise.storage.pool.stored import SAMPLE_CELLS, Pool, values_name, write_values
+from labelwise.storage.study.folder import Study
 from labelwise.tasks import orders
 from labelwise.tasks.compute import computing
 from labelwise.tasks.forecasts import (

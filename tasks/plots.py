@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from labelwise.numerics.arrays import Floats
-from labelwise.storage.outcome import ErrorEstimate
+from labelwise.storage.study.outcome import ErrorEstimate
 
 BLUE, ORANGE, GREEN, GREY, INK = "#2563c9", "#d9650f", "#178a63", "#a9b2c0", "#475163"
 

@@ -5,16 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from labelwise.numerics.errors import InputError, LabelwiseError
-from labelwise.storage import blocks
-from labelwise.storage.array_source import is_numeric_array
-from labelwise.storage.blocks import DamagedBlockError
-from labelwise.storage.pool import Pool, open_pool, save_sample, values_name
-from labelwise.storage.pool_record import (
+from labelwise.storage.pool import blocks
+from labelwise.storage.pool.array_source import is_numeric_array
+from labelwise.storage.pool.blocks import DamagedBlockError
+from labelwise.storage.pool.record import (
     PoolRecord,
     SourceFile,
     read_pool_record,
     write_pool_record,
 )
+from labelwise.storage.pool.stored import Pool, open_pool, save_sample, values_name
 from labelwise.storage.records import key_of, read_checkpoint, write_arrays
 from labelwise.tasks.drift import measure_growth
 from labelwise.tasks.generation import GeneratedSource

@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from labelwise.numerics.arrays import Floats
 from labelwise.numerics.errors import InputError
-from labelwise.storage.array_source import is_numeric_array, open_rows
-from labelwise.storage.pool import Pool
-from labelwise.storage.study import Study
+from labelwise.storage.pool.array_source import is_numeric_array, open_rows
+from labelwise.storage.pool.stored import Pool
+from labelwise.storage.study.folder import Study
 from labelwise.storage.tables import ReadOptions, Schema, Table, TableWriter, frame_table, to_raw
 from labelwise.tasks.compute import Compute
 from labelwise.tasks.families import OwnBasis

@@ -10,9 +10,9 @@ from labelwise.numerics.arrays import Floats, RowFunction
 from labelwise.numerics.features.encoding import Operation
 from labelwise.numerics.models.learner import Predictor
 from labelwise.numerics.recovery.recover import Recovery, recover_network
-from labelwise.storage.outcome import ErrorEstimate, Outcome, TargetOutcome
-from labelwise.storage.pool import SAMPLE_ROWS, Pool
+from labelwise.storage.pool.stored import SAMPLE_ROWS, Pool
 from labelwise.storage.records import DamagedError, key_of
+from labelwise.storage.study.outcome import ErrorEstimate, Outcome, TargetOutcome
 from labelwise.tasks.caveats import failure_warnings, final_certificate
 from labelwise.tasks.families import OwnBasis
 from labelwise.tasks.fitting import BasisFit, Fit, TargetFit, learning_curve, prune_fits

@@ -5,8 +5,8 @@ from pathlib import PurePosixPath
 from typing import TypeVar
 
 from labelwise.numerics.errors import InputError, LabelwiseError
-from labelwise.storage.blocks import DamagedBlockError
-from labelwise.storage.pool import discard_sample
+from labelwise.storage.pool.blocks import DamagedBlockError
+from labelwise.storage.pool.stored import discard_sample
 from labelwise.tasks.job import Job
 
 Result = TypeVar("Result")

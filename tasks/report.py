@@ -12,7 +12,7 @@ from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup, escape
 
 from labelwise.numerics.sampling.certificate import Certificate
-from labelwise.storage.pool_record import PoolRecord, read_pool_record
+from labelwise.storage.pool.record import PoolRecord, read_pool_record
 from labelwise.storage.records import (
     FORMAT,
     DamagedError,
@@ -21,8 +21,8 @@ from labelwise.storage.records import (
     read_record,
     replacing,
 )
-from labelwise.storage.settings import PATH_OPTIONS, Settings
-from labelwise.storage.study import LastRun, State, Study
+from labelwise.storage.study.folder import LastRun, State, Study
+from labelwise.storage.study.settings import PATH_OPTIONS, Settings
 from labelwise.tasks import status as words
 from labelwise.tasks.standing import Standing, standing_of
 from labelwise.tasks.status import Status

@@ -9,12 +9,12 @@ from labelwise.numerics.arrays import Floats, Ints, stream
 from labelwise.numerics.errors import LabelwiseError
 from labelwise.numerics.features.whitening import Whitener
 from labelwise.numerics.sampling.certificate import Certificate
-from labelwise.storage.blocks import BlockArray, Handle, Span
-from labelwise.storage.pool import Pool, open_pool
-from labelwise.storage.pool_record import read_pool_record
+from labelwise.storage.pool.blocks import BlockArray, Handle, Span
+from labelwise.storage.pool.record import read_pool_record
+from labelwise.storage.pool.stored import Pool, open_pool
 from labelwise.storage.records import DamagedError, read_checkpoint
-from labelwise.storage.settings import Settings
-from labelwise.storage.study import Study
+from labelwise.storage.study.folder import Study
+from labelwise.storage.study.settings import Settings
 from labelwise.tasks.compute import Compute
 from labelwise.tasks.families import family_basis
 from labelwise.tasks.job import Job

@@ -12,7 +12,7 @@ from labelwise.numerics.errors import LabelwiseError
 from labelwise.numerics.features.encoding import Operation
 from labelwise.numerics.models.network import soft_clip
 from labelwise.numerics.sampling.certificate import Certificate
-from labelwise.storage.outcome import TargetOutcome
+from labelwise.storage.study.outcome import TargetOutcome
 from labelwise.tasks import plots
 from labelwise.tasks.report_evidence import Evidence
 from labelwise.tasks.status import Status, figure

@@ -15,7 +15,7 @@ from labelwise.numerics.sampling import bss, sequential
 from labelwise.numerics.sampling.balancing import balanced_sample
 from labelwise.numerics.sampling.certificate import Coefficients
 from labelwise.numerics.sampling.sequential import Purse, Run
-from labelwise.storage.pool import Pool
+from labelwise.storage.pool.stored import Pool
 from labelwise.tasks.candidates import Drawn, Marginals, proposals, thin
 from labelwise.tasks.job import Job
 from labelwise.tasks.scoring import RowScores, Scoring

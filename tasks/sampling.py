@@ -7,8 +7,8 @@ import numpy as np
 from labelwise.numerics.arrays import Floats, RowFunction
 from labelwise.numerics.features.encoding import Encoding
 from labelwise.numerics.models.learner import Predictor
-from labelwise.storage.pool import Pool
-from labelwise.storage.study import Round
+from labelwise.storage.pool.stored import Pool
+from labelwise.storage.study.folder import Round
 from labelwise.tasks.families import MODEL_SCORED_ROWS
 from labelwise.tasks.fitting import Fit
 from labelwise.tasks.job import Job

@@ -11,9 +11,9 @@ from labelwise.numerics.errors import InputError
 from labelwise.numerics.features import whitening
 from labelwise.numerics.features.moments import QuadraticForm
 from labelwise.numerics.features.whitening import HeldOutCheck, Whitener
-from labelwise.storage import blocks
-from labelwise.storage.blocks import BlockArray, Span
-from labelwise.storage.pool import Pool
+from labelwise.storage.pool import blocks
+from labelwise.storage.pool.blocks import BlockArray, Span
+from labelwise.storage.pool.stored import Pool
 from labelwise.storage.records import (
     Arrays,
     joined,

@@ -6,8 +6,8 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from labelwise.numerics.errors import InputError, LabelwiseError, explaining_disk_errors
-from labelwise.storage.settings import PATH_OPTIONS, Settings, updated
-from labelwise.storage.study import Manifest, Study
+from labelwise.storage.study.folder import Manifest, Study
+from labelwise.storage.study.settings import PATH_OPTIONS, Settings, updated
 
 _OWN_FILES = {"run.lock", "run.holder", "ledger.lock"}
 

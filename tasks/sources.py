@@ -14,13 +14,13 @@ import pyarrow.compute as pc
 
 from labelwise.numerics.arrays import Floats
 from labelwise.numerics.errors import InputError
-from labelwise.storage import array_source
-from labelwise.storage.blocks import filesystem
-from labelwise.storage.cells import cell_writer
-from labelwise.storage.pool import pool_cells, values_name, write_values
-from labelwise.storage.pool_record import PoolRecord, SourceFile
+from labelwise.storage.pool import array_source
+from labelwise.storage.pool.blocks import filesystem
+from labelwise.storage.pool.cells import cell_writer
+from labelwise.storage.pool.record import PoolRecord, SourceFile
+from labelwise.storage.pool.stored import pool_cells, values_name, write_values
 from labelwise.storage.records import key_of
-from labelwise.storage.settings import Settings
+from labelwise.storage.study.settings import Settings
 from labelwise.storage.tables import (
     Batch,
     Column,

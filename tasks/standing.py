@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from labelwise.storage.ledger import Labels
 from labelwise.storage.records import key_of
-from labelwise.storage.settings import Settings
-from labelwise.storage.study import Round, Study
+from labelwise.storage.study.folder import Round, Study
+from labelwise.storage.study.ledger import Labels
+from labelwise.storage.study.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from labelwise.storage.outcome import Outcome, TargetOutcome, read_outcome
-from labelwise.storage.pool_record import Feature, Growth, read_pool_record
-from labelwise.storage.study import State, Study
+from labelwise.storage.pool.record import Feature, Growth, read_pool_record
+from labelwise.storage.study.folder import State, Study
+from labelwise.storage.study.outcome import Outcome, TargetOutcome, read_outcome
 from labelwise.tasks.standing import standing_of
 
 

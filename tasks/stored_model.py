@@ -10,8 +10,8 @@ from labelwise.numerics.arrays import Bools, Floats, Ints, RowFunction, tiles
 from labelwise.numerics.features.encoding import Encoding
 from labelwise.numerics.models.learner import Predictor
 from labelwise.numerics.models.network import Network
-from labelwise.storage.outcome import Outcome
 from labelwise.storage.records import Arrays, nest, read_arrays, unnest, write_arrays
+from labelwise.storage.study.outcome import Outcome
 from labelwise.storage.tables import Schema
 from labelwise.tasks.families import OwnBasis, polynomial_basis
 from labelwise.tasks.fitting import BasisFit, TargetFit

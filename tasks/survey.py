@@ -8,9 +8,9 @@ import numpy as np
 from labelwise.numerics.arrays import Floats, Ints, stream
 from labelwise.numerics.errors import InputError
 from labelwise.numerics.features.encoding import ColumnStatistics, fit_encoding
-from labelwise.storage.blocks import Span, checksum
-from labelwise.storage.pool import SAMPLE_CELLS, SAMPLE_ROWS, Pool, pool_array, pool_cells
-from labelwise.storage.pool_record import Feature, PoolRecord
+from labelwise.storage.pool.blocks import Span, checksum
+from labelwise.storage.pool.record import Feature, PoolRecord
+from labelwise.storage.pool.stored import SAMPLE_CELLS, SAMPLE_ROWS, Pool, pool_array, pool_cells
 from labelwise.storage.records import Arrays, key_of, nest, unnest
 from labelwise.storage.tables import Column, Schema
 from labelwise.tasks.job import Job

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from labelwise.numerics.arrays import Bools, Floats, Ints
-from labelwise.storage.pool import Pool, raw_row
+from labelwise.storage.pool.stored import Pool, raw_row
 from labelwise.tasks.job import Job
 from labelwise.tasks.standing import Standing
 from labelwise.tasks.weighting import combined_weights

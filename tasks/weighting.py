@@ -6,7 +6,7 @@ import numpy as np
 
 from labelwise.numerics.arrays import Floats, Ints
 from labelwise.numerics.sampling.certificate import Certificate, certify, mix
-from labelwise.storage.study import Round
+from labelwise.storage.study.folder import Round
 
 
 def _effort(each: Round) -> float:

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from labelwise.flows.sequence import directly, run_stages
-from labelwise.storage.settings import anchored
-from labelwise.storage.study import Study
+from labelwise.storage.study.folder import Study
+from labelwise.storage.study.settings import anchored
 from labelwise.tasks.compute import computing
 from labelwise.tasks.job import Job
 from labelwise.tasks.monitor import Monitor

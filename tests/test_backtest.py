@@ -7,7 +7,7 @@ from support import Recorder, command_line, make_pool, save
 
 import labelwise
 from labelwise._backtest import backtest, run_backtest
-from labelwise.storage.settings import Settings
+from labelwise.storage.study.settings import Settings
 from labelwise.tasks import backtest_data
 from labelwise.tasks.backtest import Backtest, compare, curve_of, label_counts, labels_saved
 from labelwise.tasks.backtest_data import read_labelled

@@ -14,7 +14,7 @@ from support import command_line, make_pool, run_study, save, truth
 
 import labelwise
 from labelwise import _options
-from labelwise.storage.settings import Settings
+from labelwise.storage.study.settings import Settings
 
 DOCS = Path(__file__).parent.parent / "docs"
 

@@ -20,7 +20,7 @@ from support import Recorder, command_line, make_pool, run_study, save, truth, w
 
 import labelwise
 from labelwise import InputError
-from labelwise.storage.study import Study
+from labelwise.storage.study.folder import Study
 
 X = np.random.default_rng(0).normal(size=(200_000, 4))
 KEY, SECRET = "labelwise-test-key", "labelwise-test-secret"

@@ -13,7 +13,7 @@ import zarr
 from support import Recorder, make_pool, run_study, save, wait_until
 from test_monitoring import Api, cells
 
-from labelwise.storage.study import Study
+from labelwise.storage.study.folder import Study
 from labelwise.tasks.guard import Guarded
 from labelwise.tasks.status import status_of
 

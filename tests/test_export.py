@@ -14,7 +14,7 @@ from support import command_line, make_pool, run_study, save
 import labelwise
 from labelwise.numerics.features.encoding import Operation
 from labelwise.numerics.models.network import Activation, Network
-from labelwise.storage.study import Study
+from labelwise.storage.study.folder import Study
 from labelwise.tasks.export import export_network
 from labelwise.tasks.stored_model import load_model, save_model
 

@@ -15,7 +15,7 @@ import pytest
 from support import LABELWISE, command_line, make_pool, run_study, save, wait_until
 
 import labelwise
-from labelwise.storage.study import Study
+from labelwise.storage.study.folder import Study
 from labelwise.tasks.status import status_of
 
 SIMULATOR = """\

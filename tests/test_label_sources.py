@@ -12,7 +12,7 @@ from support import Recorder, make_pool, run_study, save, truth
 
 import labelwise
 from labelwise import InputError, LabelwiseError
-from labelwise.storage.study import Study
+from labelwise.storage.study.folder import Study
 from labelwise.tasks import families, sampling
 
 FRESH = make_pool(300, seed=9)

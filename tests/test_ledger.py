@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from labelwise.numerics.errors import InputError
-from labelwise.storage.ledger import Entry, Ledger
 from labelwise.storage.records import DamagedError
+from labelwise.storage.study.ledger import Entry, Ledger
 
 labels = st.builds(
     Entry,
@@ -88,7 +88,7 @@ def test_a_newer_format_is_refused(tmp_path):
 
 def test_processes_append_at_once(tmp_path):
     program = (
-        "import sys, pathlib; from labelwise.storage.ledger import *\n"
+        "import sys, pathlib; from labelwise.storage.study.ledger import *\n"
         "ledger = Ledger(pathlib.Path(sys.argv[1]))\n"
         "for row in range(int(sys.argv[2]), 300, 3):\n"
         "    ledger.append([Entry(kind='label', row=row, row_id='', source='', values={'y': row})])"

@@ -7,9 +7,9 @@ from support import Recorder
 
 import labelwise
 from labelwise.flows.sequence import score_only, select_only
-from labelwise.storage.blocks import BlockArray, Span
+from labelwise.storage.pool.blocks import BlockArray, Span
 from labelwise.storage.records import read_arrays, write_arrays
-from labelwise.storage.study import Study
+from labelwise.storage.study.folder import Study
 from labelwise.tasks import candidates, sampling
 from labelwise.tasks.compute import computing
 from labelwise.tasks.job import InMemory, Job

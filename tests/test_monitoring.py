@@ -16,7 +16,7 @@ from markdown_it import MarkdownIt
 from support import LABELWISE, command_line, make_pool, save, wait_until
 
 from labelwise.flows.artifacts import study_key, table, text
-from labelwise.storage.study import Study
+from labelwise.storage.study.folder import Study
 from labelwise.tasks.status import status_of
 
 AWKWARD = "a|b <b>é</b> *{x}* [l](http://x) `c` \\ &amp; _u_"

@@ -7,7 +7,7 @@ from support import command_line, make_pool, run_study, save
 
 import labelwise
 from labelwise import InputError
-from labelwise.storage.study import Study
+from labelwise.storage.study.folder import Study
 
 POOL = make_pool().assign(key=[f"{n:05d}" for n in range(600)], note="=SUM(A1)")
 ANSWERS = dict(zip(POOL["key"], POOL["y"], strict=True))

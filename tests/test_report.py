@@ -15,8 +15,8 @@ from support import command_line, make_pool, run_study, save
 
 from labelwise import learn
 from labelwise.numerics.errors import InputError
-from labelwise.storage.blocks import Span
-from labelwise.storage.study import Study
+from labelwise.storage.pool.blocks import Span
+from labelwise.storage.study.folder import Study
 from labelwise.tasks import report_evidence
 from labelwise.tasks.report import write_report
 from labelwise.tasks.report_evidence import Evidence

@@ -9,7 +9,7 @@ from support import Recorder, make_pool, run_study, save
 
 import labelwise
 from labelwise import LabelwiseError
-from labelwise.storage.pool_record import read_pool_record
+from labelwise.storage.pool.record import read_pool_record
 from labelwise.tasks import job
 
 ROWS = 6 * 16_384

@@ -15,8 +15,8 @@ from labelwise.flows.sequence import score_only
 from labelwise.numerics.features.moments import Moments, QuadraticForm
 from labelwise.numerics.features.polynomial import Monomials
 from labelwise.numerics.models.least_squares import weighted_least_squares
-from labelwise.storage import blocks
-from labelwise.storage.study import Study
+from labelwise.storage.pool import blocks
+from labelwise.storage.study.folder import Study
 from labelwise.tasks import job as job_module
 from labelwise.tasks import scoring as scoring_stage
 from labelwise.tasks.compute import computing

@@ -14,7 +14,7 @@ from test_monitoring import GATED, Api
 
 from labelwise.flows.serving import serve_studies
 from labelwise.numerics.errors import InputError
-from labelwise.storage.study import Study
+from labelwise.storage.study.folder import Study
 from labelwise.tasks.report import write_report
 from labelwise.tasks.status import status_of
 

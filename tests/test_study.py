@@ -11,7 +11,7 @@ from support import Recorder, make_pool, run_study, save, truth
 
 import labelwise
 from labelwise import InputError, LabelwiseError
-from labelwise.storage.study import BusyError, Study
+from labelwise.storage.study.folder import BusyError, Study
 
 FRESH = make_pool(300, seed=9)
 

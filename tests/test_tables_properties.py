@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from labelwise.numerics.errors import InputError
-from labelwise.storage.tables import ReadOptions, delimited, infer_schema, open_table, to_raw
-from labelwise.storage.tables.numerals import cast_plain, parse_number
+from labelwise.storage.tables import ReadOptions, infer_schema, open_table, to_raw
+from labelwise.storage.tables.formats import delimited
+from labelwise.storage.tables.values.numerals import cast_plain, parse_number
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 numbers = st.floats(allow_nan=False, allow_infinity=False)

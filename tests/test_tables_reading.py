@@ -24,7 +24,7 @@ from labelwise.storage.tables import (
     open_table,
     to_raw,
 )
-from labelwise.storage.tables.options import MAX_CELL_LENGTH, MAX_COLUMNS
+from labelwise.storage.tables.values.options import MAX_CELL_LENGTH, MAX_COLUMNS
 
 NAN = np.nan
 CLEAN = "x,load,kind\n1.5,1200,béton\n-2.25,30,steel\n,4500,béton\n4,7,steel\n"

@@ -16,7 +16,7 @@ from labelwise.storage.tables import (
     open_table,
     to_raw,
 )
-from labelwise.storage.tables.options import MAX_LEVELS
+from labelwise.storage.tables.values.options import MAX_LEVELS
 
 NAN = np.nan
 ROWS = range(40)

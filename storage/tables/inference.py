@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from labelwise.numerics.errors import InputError
-from labelwise.storage.tables import cells
-from labelwise.storage.tables.dates import cast_iso, is_date_text
-from labelwise.storage.tables.numerals import MARKS, cast_plain, is_numeral, split_unit
 from labelwise.storage.tables.schema import Column, Kind, Schema, to_raw
 from labelwise.storage.tables.table import Batch, Table
+from labelwise.storage.tables.values import cells
+from labelwise.storage.tables.values.dates import cast_iso, is_date_text
+from labelwise.storage.tables.values.numerals import MARKS, cast_plain, is_numeral, split_unit
 
 SAMPLE_ROWS = 10_000
 # A column with no value yet is followed this far.

@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from labelwise.storage.tables.cells import as_text, is_missing, is_text
-from labelwise.storage.tables.dates import orders_shown
-from labelwise.storage.tables.numerals import is_numeral, marks_shown, split_unit
-from labelwise.storage.tables.options import DateOrder, Mark
-from labelwise.storage.tables.parts import Chunk, Part, Request
+from labelwise.storage.tables.formats.parts import Chunk, Part, Request
+from labelwise.storage.tables.values.cells import as_text, is_missing, is_text
+from labelwise.storage.tables.values.dates import orders_shown
+from labelwise.storage.tables.values.numerals import is_numeral, marks_shown, split_unit
+from labelwise.storage.tables.values.options import DateOrder, Mark
 
 _Style = TypeVar("_Style", Mark, DateOrder)
 # Cells that may tell: a mark with other than three digits after it, or unlike thousands before it.

@@ -10,12 +10,12 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from labelwise.numerics.errors import InputError, suggest
-from labelwise.storage.tables.delimited import open_delimited
-from labelwise.storage.tables.options import DETECT, ReadOptions
-from labelwise.storage.tables.parts import Chunk, Part, Request
+from labelwise.storage.tables.formats.delimited import open_delimited
+from labelwise.storage.tables.formats.parts import Chunk, Part, Request
+from labelwise.storage.tables.formats.typed import open_frame, open_npy, open_parquet
+from labelwise.storage.tables.formats.workbook import open_workbook
 from labelwise.storage.tables.table import ColumnIndex, Table
-from labelwise.storage.tables.typed import open_frame, open_npy, open_parquet
-from labelwise.storage.tables.workbook import open_workbook
+from labelwise.storage.tables.values.options import DETECT, ReadOptions
 
 _TABLE_NAME = re.compile(
     r"(?!readme|licen[cs]e).*\.((csv|tsv|tab|dat|data|txt)(\.(gz|bz2|xz))?|xls[xmb]?|ods|"

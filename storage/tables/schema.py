@@ -9,10 +9,10 @@ from pydantic import BaseModel
 
 from labelwise.numerics.arrays import Floats
 from labelwise.numerics.errors import InputError
-from labelwise.storage.tables.cells import MISSING_LEVELS, is_missing, level_of, quoted
-from labelwise.storage.tables.numerals import parse_number
-from labelwise.storage.tables.options import MAX_LEVELS, DateOrder
 from labelwise.storage.tables.table import Batch, Table
+from labelwise.storage.tables.values.cells import MISSING_LEVELS, is_missing, level_of, quoted
+from labelwise.storage.tables.values.numerals import parse_number
+from labelwise.storage.tables.values.options import MAX_LEVELS, DateOrder
 
 Kind = Literal["number", "category", "date"]
 UNSEEN = -1

@@ -11,7 +11,10 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from labelwise.numerics.errors import InputError
-from labelwise.storage.tables.cells import (
+from labelwise.storage.tables.formats.parts import Request
+from labelwise.storage.tables.opening import open_file
+from labelwise.storage.tables.table import Table
+from labelwise.storage.tables.values.cells import (
     SHEET_ERRORS,
     fold,
     is_missing,
@@ -19,11 +22,8 @@ from labelwise.storage.tables.cells import (
     tidy,
     without_zero_fraction,
 )
-from labelwise.storage.tables.numerals import MARKS, marks_shown, other_mark, parse_number
-from labelwise.storage.tables.opening import open_file
-from labelwise.storage.tables.options import DETECT, Mark, ReadOptions
-from labelwise.storage.tables.parts import Request
-from labelwise.storage.tables.table import Table
+from labelwise.storage.tables.values.numerals import MARKS, marks_shown, other_mark, parse_number
+from labelwise.storage.tables.values.options import DETECT, Mark, ReadOptions
 from labelwise.storage.tables.writer import FORMULA_GUARD, csv_lines, csv_start, saving
 
 ROW_ID = "row_id"

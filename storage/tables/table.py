@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 
 from labelwise.numerics.arrays import Floats
 from labelwise.numerics.errors import InputError, suggest
-from labelwise.storage.tables import cells, dates, numerals
-from labelwise.storage.tables.cells import as_text, fold, is_missing, quoted, tidy
+from labelwise.storage.tables.formats.parts import Chunk, Part, Request
 from labelwise.storage.tables.notation import Notation, written
-from labelwise.storage.tables.options import DateOrder, Mark
-from labelwise.storage.tables.parts import Chunk, Part, Request
+from labelwise.storage.tables.values import cells, dates, numerals
+from labelwise.storage.tables.values.cells import as_text, fold, is_missing, quoted, tidy
+from labelwise.storage.tables.values.options import DateOrder, Mark
 
 
 class ColumnIndex:

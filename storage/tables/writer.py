@@ -17,9 +17,9 @@ import pyarrow.compute as pc
 
 from labelwise.numerics.errors import InputError, LabelwiseError
 from labelwise.storage.records import replacing
-from labelwise.storage.tables.cells import as_text, is_date, is_number, is_text
-from labelwise.storage.tables.options import Mark
 from labelwise.storage.tables.table import Table
+from labelwise.storage.tables.values.cells import as_text, is_date, is_number, is_text
+from labelwise.storage.tables.values.options import Mark
 
 FORMULA_GUARD = "'"
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"

@@ -14,9 +14,9 @@ from pydantic import BaseModel, Field
 
 from labelwise.numerics.errors import InputError, LabelwiseError
 from labelwise.numerics.sampling.certificate import Certificate, Coefficients
-from labelwise.storage.ledger import Ledger
 from labelwise.storage.records import DamagedError, read_record, write_record
-from labelwise.storage.settings import Settings, is_remote
+from labelwise.storage.study.ledger import Ledger
+from labelwise.storage.study.settings import Settings, is_remote
 
 State = Literal["running", "waiting", "interrupted", "failed", "done"]
 

@@ -14,9 +14,8 @@ from pyarrow import csv as arrow_csv
 
 from labelwise.numerics.arrays import Ints
 from labelwise.numerics.errors import InputError
-from labelwise.storage.tables.cells import quoted, to_mask
-from labelwise.storage.tables.decoding import count_lines, read_blocks
-from labelwise.storage.tables.dialect import (
+from labelwise.storage.tables.formats.decoding import count_lines, read_blocks
+from labelwise.storage.tables.formats.dialect import (
     SPACES,
     Dialect,
     OpenQuoteError,
@@ -24,10 +23,11 @@ from labelwise.storage.tables.dialect import (
     detect_dialect,
     split_rows,
 )
-from labelwise.storage.tables.footer import without_footer
-from labelwise.storage.tables.layout import HEAD_ROWS, Layout, Row, find_layout
-from labelwise.storage.tables.options import MAX_CELL_LENGTH
-from labelwise.storage.tables.parts import Chunk, Part, Request, numbered
+from labelwise.storage.tables.formats.footer import without_footer
+from labelwise.storage.tables.formats.layout import HEAD_ROWS, Layout, Row, find_layout
+from labelwise.storage.tables.formats.parts import Chunk, Part, Request, numbered
+from labelwise.storage.tables.values.cells import quoted, to_mask
+from labelwise.storage.tables.values.options import MAX_CELL_LENGTH
 
 BLOCK_BYTES = 4 << 20
 _HEAD_BYTES = 1 << 18

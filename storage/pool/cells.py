@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from labelwise.numerics.arrays import Ints
-from labelwise.storage.blocks import DamagedBlockError
+from labelwise.storage.pool.blocks import DamagedBlockError
 from labelwise.storage.records import FORMAT
 
 _BUCKETS = 32

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import pyarrow.compute as pc
 
-from labelwise.storage.tables.cells import as_text, is_missing, quoted
-from labelwise.storage.tables.layout import is_value
-from labelwise.storage.tables.numerals import is_numeral, parse_number
-from labelwise.storage.tables.parts import Chunk, Request
+from labelwise.storage.tables.formats.layout import is_value
+from labelwise.storage.tables.formats.parts import Chunk, Request
+from labelwise.storage.tables.values.cells import as_text, is_missing, quoted
+from labelwise.storage.tables.values.numerals import is_numeral, parse_number
 
 _MOST_ROWS = 10
 _TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale|totaal|average|mean):?")

@@ -12,8 +12,7 @@ from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
 from labelwise.numerics.errors import InputError
-from labelwise.storage.tables.options import check_width
-from labelwise.storage.tables.parts import (
+from labelwise.storage.tables.formats.parts import (
     Chunk,
     Packed,
     Part,
@@ -25,6 +24,7 @@ from labelwise.storage.tables.parts import (
     packed_chunk,
     rows_per_chunk,
 )
+from labelwise.storage.tables.values.options import check_width
 
 
 @contextmanager

@@ -9,10 +9,10 @@ from itertools import islice
 from typing import NamedTuple
 
 from labelwise.numerics.errors import InputError
-from labelwise.storage.tables.cells import is_missing
-from labelwise.storage.tables.layout import HEAD_ROWS, Row
-from labelwise.storage.tables.numerals import is_numeral
-from labelwise.storage.tables.options import MAX_CELL_LENGTH, ReadOptions
+from labelwise.storage.tables.formats.layout import HEAD_ROWS, Row
+from labelwise.storage.tables.values.cells import is_missing
+from labelwise.storage.tables.values.numerals import is_numeral
+from labelwise.storage.tables.values.options import MAX_CELL_LENGTH, ReadOptions
 
 # A space stands for any run of spaces and tabs.
 SPACES = " "

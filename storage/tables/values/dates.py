@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from labelwise.numerics.arrays import Floats
-from labelwise.storage.tables.cells import seconds, tidy
-from labelwise.storage.tables.options import DateOrder
+from labelwise.storage.tables.values.cells import seconds, tidy
+from labelwise.storage.tables.values.options import DateOrder
 
 ORDERS: tuple[DateOrder, DateOrder] = ("dmy", "mdy")
 _DAY = 86_400

@@ -7,11 +7,11 @@ from itertools import islice, pairwise
 from typing import NamedTuple
 
 from labelwise.numerics.errors import InputError
-from labelwise.storage.tables.cells import fold, is_missing
-from labelwise.storage.tables.dates import is_date_text
-from labelwise.storage.tables.numerals import is_numeral, parse_number, split_unit
-from labelwise.storage.tables.options import check_width
-from labelwise.storage.tables.parts import Names, Request, name_columns, numbered
+from labelwise.storage.tables.formats.parts import Names, Request, name_columns, numbered
+from labelwise.storage.tables.values.cells import fold, is_missing
+from labelwise.storage.tables.values.dates import is_date_text
+from labelwise.storage.tables.values.numerals import is_numeral, parse_number, split_unit
+from labelwise.storage.tables.values.options import check_width
 
 HEAD_ROWS = 200
 _BRACKETED = re.compile(r"[\[(].*[\])]")

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from labelwise.numerics.arrays import Floats
-from labelwise.storage.tables.cells import MISSING_VALUES
-from labelwise.storage.tables.options import Mark
+from labelwise.storage.tables.values.cells import MISSING_VALUES
+from labelwise.storage.tables.values.options import Mark
 
 MARKS: tuple[Mark, Mark] = (".", ",")
 

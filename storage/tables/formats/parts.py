@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from labelwise.numerics.arrays import Floats, Ints
 from labelwise.numerics.errors import InputError
-from labelwise.storage.tables.cells import fold, spell, tidy
-from labelwise.storage.tables.options import DETECT, ReadOptions, check_width
+from labelwise.storage.tables.values.cells import fold, spell, tidy
+from labelwise.storage.tables.values.options import DETECT, ReadOptions, check_width
 
 # Given where a line is, its cells and the column names: the cells to use, or None to drop it.
 LongRowHandler = Callable[[str, list[str], list[str]], list[str] | None]

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from labelwise.numerics.arrays import Floats
 from labelwise.numerics.errors import InputError
-from labelwise.storage.blocks import DamagedBlockError, block_rows_for, is_zarr, open_array
+from labelwise.storage.pool.blocks import DamagedBlockError, block_rows_for, is_zarr, open_array
 from labelwise.storage.tables import Batch, ReadOptions, Table, frame_table, open_table
 
 _SLICE_BLOCKS = 16

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from labelwise.numerics.errors import InputError
-from labelwise.storage.tables.options import MAX_LINE_BYTES
-from labelwise.storage.tables.parts import Request
+from labelwise.storage.tables.formats.parts import Request
+from labelwise.storage.tables.values.options import MAX_LINE_BYTES
 
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),

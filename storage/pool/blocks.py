@@ -14,7 +14,7 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 from labelwise.numerics.arrays import Floats, Ints, tiles
 from labelwise.numerics.errors import InputError, LabelwiseError
 from labelwise.storage.records import FORMAT, DamagedError
-from labelwise.storage.settings import is_remote
+from labelwise.storage.study.settings import is_remote
 
 _BLOCK_ROWS = 16_384
 _BLOCK_CELLS = 2**19

@@ -9,12 +9,12 @@ import numpy as np
 
 from labelwise.numerics.arrays import Floats, Ints
 from labelwise.numerics.features.encoding import Encoding
-from labelwise.storage.blocks import BlockArray, block_rows_for, create_array
-from labelwise.storage.cells import Cells
-from labelwise.storage.ledger import Cell
-from labelwise.storage.pool_record import PoolRecord
+from labelwise.storage.pool.blocks import BlockArray, block_rows_for, create_array
+from labelwise.storage.pool.cells import Cells
+from labelwise.storage.pool.record import PoolRecord
 from labelwise.storage.records import nest, read_checkpoint, unnest, write_arrays
-from labelwise.storage.study import Study
+from labelwise.storage.study.folder import Study
+from labelwise.storage.study.ledger import Cell
 from labelwise.storage.tables import Column, Schema
 
 SAMPLE_ROWS = 32_768

@@ -8,10 +8,10 @@ import numpy as np
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from labelwise.numerics.errors import InputError, suggest
-from labelwise.storage.tables.cells import fold, spell
-from labelwise.storage.tables.footer import without_footer
-from labelwise.storage.tables.layout import HEAD_ROWS, Row, find_layout
-from labelwise.storage.tables.parts import Part, Request, in_pieces, pack, packed_chunk
+from labelwise.storage.tables.formats.footer import without_footer
+from labelwise.storage.tables.formats.layout import HEAD_ROWS, Row, find_layout
+from labelwise.storage.tables.formats.parts import Part, Request, in_pieces, pack, packed_chunk
+from labelwise.storage.tables.values.cells import fold, spell
 
 
 class _Worksheet(NamedTuple):

@@ -1,0 +1,1 @@
+"""A study's folder: its settings, rounds, ledger and outcome."""

@@ -1,0 +1,1 @@
+"""What a cell means: numbers, dates and missing values as people write them."""
