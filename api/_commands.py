@@ -5,18 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from labelwise.flows.sequence import refit_only
 from labelwise.numerics.errors import InputError
 from labelwise.storage.pool.stored import Pool
 from labelwise.storage.study.folder import BusyError, Study
 from labelwise.storage.study.settings import Settings, updated
-from labelwise.tasks.compute import Compute, computing
-from labelwise.tasks.job import Job, read_options
-from labelwise.tasks.monitor import ConsoleMonitor
-from labelwise.tasks.people import take_in
-from labelwise.tasks.pool import stored_pool
-from labelwise.tasks.prediction import open_model, predict_file, predict_pool
-from labelwise.tasks.status import describe, status_of
+from labelwise.tasks.labels.sources.sheet import take_in
+from labelwise.tasks.model.prediction import open_model, predict_file, predict_pool
+from labelwise.tasks.pipeline.stages import refit_only
+from labelwise.tasks.pool.prepare import stored_pool
+from labelwise.tasks.progress.status import describe, status_of
+from labelwise.tasks.runtime.compute import Compute, computing
+from labelwise.tasks.runtime.job import Job, read_options
+from labelwise.tasks.runtime.monitor import ConsoleMonitor
 
 
 def take_sheet(folder: Path, file: Path, options: dict[str, Any], *, correct: bool) -> None:

@@ -13,20 +13,20 @@ import numpy as np
 import zarr
 
 from labelwise._model import Model
-from labelwise.flows.sequence import run_stages, select_only
 from labelwise.numerics.arrays import Floats, Ints
 from labelwise.numerics.errors import InputError
 from labelwise.numerics.sampling.certificate import Certificate
 from labelwise.storage.pool import blocks
 from labelwise.storage.study.folder import Study
 from labelwise.storage.study.settings import Family, Sampler, anchored
-from labelwise.tasks.compute import computing
-from labelwise.tasks.families import OwnBasis
-from labelwise.tasks.job import InMemory, Job
-from labelwise.tasks.monitor import Monitor
-from labelwise.tasks.prediction import open_model
-from labelwise.tasks.preflight import preflight
-from labelwise.tasks.session import running
+from labelwise.tasks.model.prediction import open_model
+from labelwise.tasks.pipeline.preflight import preflight
+from labelwise.tasks.pipeline.stages import run_stages, select_only
+from labelwise.tasks.runtime.compute import computing
+from labelwise.tasks.runtime.job import InMemory, Job
+from labelwise.tasks.runtime.monitor import Monitor
+from labelwise.tasks.runtime.session import running
+from labelwise.tasks.scoring.bases import OwnBasis
 
 _NOT_FROM_PYTHON = ("pool", "inputs", "labels", "oracle", "command", "workdir")
 

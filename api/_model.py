@@ -8,9 +8,9 @@ from labelwise.numerics.arrays import Bools, Floats, Ints
 from labelwise.numerics.errors import InputError, suggest
 from labelwise.numerics.sampling.certificate import Certificate
 from labelwise.storage.study.outcome import ErrorEstimate
-from labelwise.tasks.prediction import raw_rows
-from labelwise.tasks.status import describe_error, describe_model
-from labelwise.tasks.stored_model import StoredModel
+from labelwise.tasks.model.prediction import raw_rows
+from labelwise.tasks.model.stored_model import StoredModel
+from labelwise.tasks.progress.status import describe_error, describe_model
 
 
 class RecoveredNetwork:

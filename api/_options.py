@@ -144,7 +144,7 @@ def _columns(options: dict[str, Any], study: Path | None) -> set[str]:
     from labelwise.storage.pool.array_source import open_rows
     from labelwise.storage.study.folder import Study
     from labelwise.storage.study.settings import updated
-    from labelwise.tasks.job import read_options
+    from labelwise.tasks.runtime.job import read_options
 
     before = Study(study).manifest().settings if study and Study(study).exists() else None
     settings = updated(before, options)

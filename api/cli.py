@@ -59,7 +59,7 @@ def demo(
 @with_options(_options.ALL)
 def plan(as_json: AsJson = False, **options: Any) -> None:
     """Say what a run would read, need and cost. It buys nothing."""
-    from labelwise.tasks.plan import describe_plan, make_plan
+    from labelwise.tasks.plan.rehearsal import describe_plan, make_plan
 
     planned = make_plan(gathered(options))
     print(planned.model_dump_json(indent=1) if as_json else describe_plan(planned))
@@ -70,7 +70,7 @@ def plan(as_json: AsJson = False, **options: Any) -> None:
 def run(study: StudyPath, **options: Any) -> None:
     """Start a study, go on from its last finished stage, or top it up."""
     from labelwise.flows.launch import launch
-    from labelwise.tasks.status import describe
+    from labelwise.tasks.progress.status import describe
 
     print(describe(launch(study, gathered(options, study=study))))
 
@@ -95,7 +95,7 @@ def label(
 def status(study: StudyPath, as_json: AsJson = False) -> None:
     """Say where a study stands and what to do next."""
     from labelwise.storage.study.folder import Study
-    from labelwise.tasks.status import describe, status_of
+    from labelwise.tasks.progress.status import describe, status_of
 
     found = status_of(Study(study))
     print(json.dumps(found.model_dump(mode="json"), indent=1) if as_json else describe(found))
@@ -126,7 +126,7 @@ def predict(
 def report(study: StudyPath) -> None:
     """Write STUDY/report.html, one file that works offline."""
     from labelwise.storage.study.folder import Study
-    from labelwise.tasks.report import write_report
+    from labelwise.tasks.report.page import write_report
 
     print(write_report(Study(study)))
 
@@ -141,7 +141,7 @@ def export(
 ) -> None:
     """Write the recovered network, to use without labelwise."""
     from labelwise.storage.study.folder import Study
-    from labelwise.tasks.export import export_network
+    from labelwise.tasks.export.network import export_network
 
     print(export_network(Study(study), out, target=target))
 
@@ -164,7 +164,7 @@ def backtest(
     **options: Any,
 ) -> None:
     """Find out whether chosen labels would have beaten random ones on your data."""
-    from labelwise._backtest import run_backtest
+    from labelwise.tasks.backtest.trials import run_backtest
 
     run_backtest(gathered(options | {"pool": file}), seeds=seeds, plot=out, as_json=as_json)
 

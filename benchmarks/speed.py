@@ -15,14 +15,14 @@ import labelwise
 from labelwise.numerics.features.polynomial import Monomials
 from labelwise.numerics.sampling import bss
 from labelwise.storage.study.folder import Study
-from labelwise.tasks.compute import computing
-from labelwise.tasks.job import InMemory, Job
-from labelwise.tasks.monitor import Monitor
-from labelwise.tasks.orders import Order
-from labelwise.tasks.pool import prepare_pool
-from labelwise.tasks.sampling import choose_round
-from labelwise.tasks.scoring import score_pool
-from labelwise.tasks.session import running
+from labelwise.tasks.pool.prepare import prepare_pool
+from labelwise.tasks.runtime.compute import computing
+from labelwise.tasks.runtime.job import InMemory, Job
+from labelwise.tasks.runtime.monitor import Monitor
+from labelwise.tasks.runtime.session import running
+from labelwise.tasks.scoring.leverage import score_pool
+from labelwise.tasks.selection.budget import Order
+from labelwise.tasks.selection.rounds import choose_round
 
 INPUTS, DEGREE, BUDGET = 10, 3, 1000
 DIMENSION = comb(INPUTS + DEGREE, DEGREE)

@@ -10,7 +10,7 @@ from labelwise.numerics.sampling.certificate import Certificate
 from labelwise.storage.pool.record import PoolRecord, read_pool_record
 from labelwise.storage.records import key_of
 from labelwise.storage.study.folder import Round, Study
-from labelwise.tasks.status import (
+from labelwise.tasks.progress.status import (
     Status,
     describe_cost,
     describe_error,

@@ -23,8 +23,8 @@ from labelwise.flows.engine import mark_crashed, printable, unfinished_runs
 from labelwise.flows.server import ANSWER_SECONDS, without_credentials
 from labelwise.numerics.errors import LabelwiseError
 from labelwise.storage.study.folder import Study
-from labelwise.tasks.compute import Compute
-from labelwise.tasks.monitor import Advance, ConsoleMonitor, Event
+from labelwise.tasks.runtime.compute import Compute
+from labelwise.tasks.runtime.monitor import Advance, ConsoleMonitor, Event
 
 _PROGRESS_SECONDS = 2.0
 _PAGES_SECONDS = 10.0

@@ -33,7 +33,7 @@ from labelwise.flows.server import impatient_client
 from labelwise.flows.study import study_flow
 from labelwise.numerics.errors import LabelwiseError
 from labelwise.storage.study.folder import Study
-from labelwise.tasks.guard import Guarded, describe_exit
+from labelwise.tasks.runtime.guard import Guarded, describe_exit
 
 _TAG = "labelwise-serve"
 _POLL_SECONDS = 1.0

@@ -16,14 +16,14 @@ from prefect.logging import get_run_logger
 from prefect.runtime import flow_run
 from prefect.states import Crashed, Failed
 
-from labelwise.flows.sequence import Arguments, Result
 from labelwise.numerics.errors import InputError, LabelwiseError
 from labelwise.storage.study.folder import Study
 from labelwise.storage.study.settings import is_remote
-from labelwise.tasks.compute import computing
-from labelwise.tasks.job import Job
-from labelwise.tasks.monitor import Monitor
-from labelwise.tasks.session import running
+from labelwise.tasks.pipeline.stages import Arguments, Result
+from labelwise.tasks.runtime.compute import computing
+from labelwise.tasks.runtime.job import Job
+from labelwise.tasks.runtime.monitor import Monitor
+from labelwise.tasks.runtime.session import running
 
 UNFINISHED = {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}
 KILLED = "Its process was killed. The next run goes on from the last checkpoint."

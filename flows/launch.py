@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from labelwise.flows.reporting import reporting_failure
 from labelwise.storage.study.folder import Study
-from labelwise.tasks.session import running
-from labelwise.tasks.status import Status, status_of
+from labelwise.tasks.pipeline.reporting import reporting_failure
+from labelwise.tasks.progress.status import Status, status_of
+from labelwise.tasks.runtime.session import running
 
 
 def launch(folder: Path, options: Mapping[str, Any]) -> Status:
@@ -15,10 +15,10 @@ def launch(folder: Path, options: Mapping[str, Any]) -> Status:
     # The settings are saved before the slow imports, so that an early kill loses nothing.
     with reporting_failure(study), running(study, options) as settings:
         from labelwise.flows.server import prefect_api
-        from labelwise.tasks.compute import computing
-        from labelwise.tasks.job import Job
-        from labelwise.tasks.monitor import ConsoleMonitor
-        from labelwise.tasks.preflight import preflight
+        from labelwise.tasks.pipeline.preflight import preflight
+        from labelwise.tasks.runtime.compute import computing
+        from labelwise.tasks.runtime.job import Job
+        from labelwise.tasks.runtime.monitor import ConsoleMonitor
 
         with computing(workers=settings.workers, scheduler=settings.scheduler) as compute:
             job = Job(study, settings, compute, ConsoleMonitor())

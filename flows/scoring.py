@@ -9,12 +9,12 @@ from prefect.states import Completed
 from labelwise.flows.artifacts import Page, pool_page, scores_page
 from labelwise.flows.dashboard import DashboardMonitor
 from labelwise.flows.engine import as_task, deployed_job, failed, require_absolute, run_name
-from labelwise.flows.sequence import score_only
 from labelwise.numerics.errors import InputError, LabelwiseError
 from labelwise.storage.pool.record import read_pool_record
 from labelwise.storage.study.folder import Study
 from labelwise.storage.study.settings import PATH_OPTIONS, Family, anchored
-from labelwise.tasks.status import figure
+from labelwise.tasks.pipeline.stages import score_only
+from labelwise.tasks.progress.status import figure
 
 
 @flow(name="labelwise-scoring", flow_run_name=run_name, persist_result=False)

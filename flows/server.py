@@ -19,7 +19,7 @@ from pathlib import Path
 
 from labelwise.flows.environment import configure_prefect, configured_api_url, labelwise_home
 from labelwise.numerics.errors import InputError, LabelwiseError
-from labelwise.tasks.guard import Guarded, describe_exit
+from labelwise.tasks.runtime.guard import Guarded, describe_exit
 
 HOST = "127.0.0.1"
 DEFAULT_PORT = 4200

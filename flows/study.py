@@ -20,14 +20,14 @@ from labelwise.flows.engine import (
     require_absolute,
     run_name,
 )
-from labelwise.flows.reporting import refresh_report, reporting_failure
-from labelwise.flows.sequence import Stage, directly, run_stages
 from labelwise.flows.server import impatient_client
 from labelwise.numerics.errors import LabelwiseError
 from labelwise.storage.study.folder import BusyError, State, Study
-from labelwise.tasks.job import Job
-from labelwise.tasks.preflight import preflight
-from labelwise.tasks.status import Status, describe_cost, status_of
+from labelwise.tasks.pipeline.preflight import preflight
+from labelwise.tasks.pipeline.reporting import refresh_report, reporting_failure
+from labelwise.tasks.pipeline.stages import Stage, directly, run_stages
+from labelwise.tasks.progress.status import Status, describe_cost, status_of
+from labelwise.tasks.runtime.job import Job
 
 
 @dataclass

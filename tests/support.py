@@ -9,15 +9,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from labelwise.flows.sequence import directly, run_stages
 from labelwise.storage.study.folder import Study
 from labelwise.storage.study.settings import anchored
-from labelwise.tasks.compute import computing
-from labelwise.tasks.job import Job
-from labelwise.tasks.monitor import Monitor
-from labelwise.tasks.preflight import preflight
-from labelwise.tasks.session import running
-from labelwise.tasks.status import status_of
+from labelwise.tasks.pipeline.preflight import preflight
+from labelwise.tasks.pipeline.stages import directly, run_stages
+from labelwise.tasks.progress.status import status_of
+from labelwise.tasks.runtime.compute import computing
+from labelwise.tasks.runtime.job import Job
+from labelwise.tasks.runtime.monitor import Monitor
+from labelwise.tasks.runtime.session import running
 
 LABELWISE = [sys.executable, "-m", "labelwise"]
 

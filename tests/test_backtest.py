@@ -6,12 +6,18 @@ import pytest
 from support import Recorder, command_line, make_pool, save
 
 import labelwise
-from labelwise._backtest import backtest, run_backtest
 from labelwise.storage.study.settings import Settings
-from labelwise.tasks import backtest_data
-from labelwise.tasks.backtest import Backtest, compare, curve_of, label_counts, labels_saved
-from labelwise.tasks.backtest_data import read_labelled
-from labelwise.tasks.backtest_summary import describe_backtest
+from labelwise.tasks.backtest import data as backtest_data
+from labelwise.tasks.backtest.comparison import (
+    Backtest,
+    compare,
+    curve_of,
+    label_counts,
+    labels_saved,
+)
+from labelwise.tasks.backtest.data import read_labelled
+from labelwise.tasks.backtest.summary import describe_backtest
+from labelwise.tasks.backtest.trials import backtest, run_backtest
 
 COUNTS = [25, 50, 100, 200]
 # Errors that fall as 1/√labels, on three test sets that differ in how hard they are.

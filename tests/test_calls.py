@@ -14,12 +14,12 @@ import psutil
 import pytest
 
 from labelwise.numerics.errors import InputError
-from labelwise.tasks.answers import CallFailed, labels_from_output
-from labelwise.tasks.attempts import KEPT_BYTES, Tail
-from labelwise.tasks.calls import Caller, Request, call_all, load_function
-from labelwise.tasks.command import parse_command
-from labelwise.tasks.guard import Guarded
-from labelwise.tasks.oracle_worker import adapt
+from labelwise.tasks.labels.calls.answers import CallFailed, labels_from_output
+from labelwise.tasks.labels.calls.attempts import KEPT_BYTES, Tail
+from labelwise.tasks.labels.calls.command import parse_command
+from labelwise.tasks.labels.calls.dispatch import Caller, Request, call_all, load_function
+from labelwise.tasks.labels.calls.oracle_worker import adapt
+from labelwise.tasks.runtime.guard import Guarded
 
 PYTHON = f"{shlex.quote(sys.executable)} -I -S"
 # Row 0 answers. The others start a grandchild in another session, and hang.
@@ -220,9 +220,9 @@ def test_nothing_outlives_a_killed_run(folder, client, source, number, on_dask):
     cluster = f"__import__('distributed').Client({client.scheduler.address!r})" if on_dask else None
     script = f"""
         import signal
-        from labelwise.tasks.calls import Caller
-        from labelwise.tasks.calls import Request
-        from labelwise.tasks.calls import call_all
+        from labelwise.tasks.labels.calls.dispatch import Caller
+        from labelwise.tasks.labels.calls.dispatch import Request
+        from labelwise.tasks.labels.calls.dispatch import call_all
         signal.signal(signal.SIGINT, signal.default_int_handler)
         list(call_all({make(folder, **source)!r}, {rows(4)!r}, parallel=2, client={cluster}))
     """
@@ -281,7 +281,7 @@ def test_an_oracle_survives_bad_rows_and_is_imported_only_when_needed(folder):
 
 
 def test_a_dask_worker_ends_an_oracle_that_nobody_uses(folder, client, monkeypatch):
-    monkeypatch.setattr("labelwise.tasks.calls.IDLE_SECONDS", 0.2)
+    monkeypatch.setattr("labelwise.tasks.labels.calls.dispatch.IDLE_SECONDS", 0.2)
     (folder / "own.py").write_text(
         "import os\nopen('pids', 'w').write(str(os.getpid()))\ndef f(x): return x"
     )

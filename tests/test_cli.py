@@ -30,7 +30,7 @@ def test_every_setting_is_a_documented_flag():
     [
         ("import labelwise; labelwise.learn", {"prefect"}),
         (
-            "import labelwise.cli, labelwise.tasks.status",
+            "import labelwise.cli, labelwise.tasks.progress.status",
             {"prefect", "dask", "pandas", "scipy", "zarr"},
         ),
     ],

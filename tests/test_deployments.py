@@ -14,8 +14,8 @@ from support import Recorder, make_pool, run_study, save, wait_until
 from test_monitoring import Api, cells
 
 from labelwise.storage.study.folder import Study
-from labelwise.tasks.guard import Guarded
-from labelwise.tasks.status import status_of
+from labelwise.tasks.progress.status import status_of
+from labelwise.tasks.runtime.guard import Guarded
 
 PREFECT_FILE = Path(__file__).parents[1] / "deployments/prefect.yaml"
 

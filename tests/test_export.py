@@ -15,8 +15,8 @@ import labelwise
 from labelwise.numerics.features.encoding import Operation
 from labelwise.numerics.models.network import Activation, Network
 from labelwise.storage.study.folder import Study
-from labelwise.tasks.export import export_network
-from labelwise.tasks.stored_model import load_model, save_model
+from labelwise.tasks.export.network import export_network
+from labelwise.tasks.model.stored_model import load_model, save_model
 
 DOC = (Path(__file__).parents[1] / "docs" / "export.md").read_text(encoding="utf-8")
 NUMPY_CODE, ONNX_CODE, _ = re.findall(r"```python\n(.*?)```", DOC, re.DOTALL)
@@ -117,7 +117,7 @@ def test_refusals(study, out, target, message):
 
 def test_a_missing_extra_or_model_is_named(study, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
-    monkeypatch.delitem(sys.modules, "labelwise.tasks.export_onnx", raising=False)
+    monkeypatch.delitem(sys.modules, "labelwise.tasks.export.onnx_graph", raising=False)
     with pytest.raises(labelwise.InputError, match="`onnx` extra"):
         export_network(study, Path("net.onnx"), target="y")
     assert not Path("net.onnx").exists()

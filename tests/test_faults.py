@@ -16,7 +16,7 @@ from support import LABELWISE, command_line, make_pool, run_study, save, wait_un
 
 import labelwise
 from labelwise.storage.study.folder import Study
-from labelwise.tasks.status import status_of
+from labelwise.tasks.progress.status import status_of
 
 SIMULATOR = """\
 echo "$1" >> calls.log

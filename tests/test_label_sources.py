@@ -13,7 +13,8 @@ from support import Recorder, make_pool, run_study, save, truth
 import labelwise
 from labelwise import InputError, LabelwiseError
 from labelwise.storage.study.folder import Study
-from labelwise.tasks import families, sampling
+from labelwise.tasks.scoring import bases as families
+from labelwise.tasks.selection import rounds as sampling
 
 FRESH = make_pool(300, seed=9)
 QUADRATIC = {"target": "y", "degree": 2}

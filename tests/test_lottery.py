@@ -6,15 +6,16 @@ from scipy.stats import chisquare, poisson
 from support import Recorder
 
 import labelwise
-from labelwise.flows.sequence import score_only, select_only
 from labelwise.storage.pool.blocks import BlockArray, Span
 from labelwise.storage.records import read_arrays, write_arrays
 from labelwise.storage.study.folder import Study
-from labelwise.tasks import candidates, sampling
-from labelwise.tasks.compute import computing
-from labelwise.tasks.job import InMemory, Job
-from labelwise.tasks.lottery import Lottery, Winners, poisson_draws
-from labelwise.tasks.session import running
+from labelwise.tasks.pipeline.stages import score_only, select_only
+from labelwise.tasks.runtime.compute import computing
+from labelwise.tasks.runtime.job import InMemory, Job
+from labelwise.tasks.runtime.session import running
+from labelwise.tasks.scoring import candidates
+from labelwise.tasks.scoring.shortlist import Lottery, Winners, poisson_draws
+from labelwise.tasks.selection import rounds as sampling
 
 X = np.random.default_rng(0).standard_t(4, size=(110_000, 3))
 

@@ -17,7 +17,7 @@ from support import LABELWISE, command_line, make_pool, save, wait_until
 
 from labelwise.flows.artifacts import study_key, table, text
 from labelwise.storage.study.folder import Study
-from labelwise.tasks.status import status_of
+from labelwise.tasks.progress.status import status_of
 
 AWKWARD = "a|b <b>é</b> *{x}* [l](http://x) `c` \\ &amp; _u_"
 # A simulator that answers only once the file "go" exists.

@@ -17,11 +17,11 @@ from labelwise import learn
 from labelwise.numerics.errors import InputError
 from labelwise.storage.pool.blocks import Span
 from labelwise.storage.study.folder import Study
-from labelwise.tasks import report_evidence
-from labelwise.tasks.report import write_report
-from labelwise.tasks.report_evidence import Evidence
-from labelwise.tasks.standing import standing_of
-from labelwise.tasks.status import describe_cost, describe_error, status_of
+from labelwise.tasks.progress.labels import standing_of
+from labelwise.tasks.progress.status import describe_cost, describe_error, status_of
+from labelwise.tasks.report import evidence as report_evidence
+from labelwise.tasks.report.evidence import Evidence
+from labelwise.tasks.report.page import write_report
 
 SCRIPT, MATH, CJK = "<script>document.title='run'</script>", r"$\frac{$ & 温度", "<b>収率</b>"
 OF_THE_FIT = {"Learning curve", "Predicted against observed", "Recovery residual"}
@@ -98,7 +98,7 @@ def test_an_unchanged_study_is_not_drawn_again(study):
     report = study / "report.html"
     before = report.stat()
     check = (
-        "import sys; from labelwise.tasks.report import *; write_report(Study(sys.argv[1]));"
+        "import sys; from labelwise.tasks.report.page import *; write_report(Study(sys.argv[1]));"
         "assert 'matplotlib' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", check, study], check=True)

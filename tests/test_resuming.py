@@ -10,7 +10,7 @@ from support import Recorder, make_pool, run_study, save
 import labelwise
 from labelwise import LabelwiseError
 from labelwise.storage.pool.record import read_pool_record
-from labelwise.tasks import job
+from labelwise.tasks.runtime import job
 
 ROWS = 6 * 16_384
 OPTIONS = {"target": "y", "budget": 20, "family": "linear", "oracle": "sim:label"}

@@ -11,17 +11,17 @@ import zarr
 from support import Recorder
 
 import labelwise
-from labelwise.flows.sequence import score_only
 from labelwise.numerics.features.moments import Moments, QuadraticForm
 from labelwise.numerics.features.polynomial import Monomials
 from labelwise.numerics.models.least_squares import weighted_least_squares
 from labelwise.storage.pool import blocks
 from labelwise.storage.study.folder import Study
-from labelwise.tasks import job as job_module
-from labelwise.tasks import scoring as scoring_stage
-from labelwise.tasks.compute import computing
-from labelwise.tasks.job import InMemory, Job
-from labelwise.tasks.session import running
+from labelwise.tasks.pipeline.stages import score_only
+from labelwise.tasks.runtime import job as job_module
+from labelwise.tasks.runtime.compute import computing
+from labelwise.tasks.runtime.job import InMemory, Job
+from labelwise.tasks.runtime.session import running
+from labelwise.tasks.scoring import leverage as scoring_stage
 
 
 def score(folder, X, basis=None, monitor=None, **options):

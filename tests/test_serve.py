@@ -15,8 +15,8 @@ from test_monitoring import GATED, Api
 from labelwise.flows.serving import serve_studies
 from labelwise.numerics.errors import InputError
 from labelwise.storage.study.folder import Study
-from labelwise.tasks.report import write_report
-from labelwise.tasks.status import status_of
+from labelwise.tasks.progress.status import status_of
+from labelwise.tasks.report.page import write_report
 
 
 def waiting_study(folder, **options):

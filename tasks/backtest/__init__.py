@@ -1,0 +1,1 @@
+"""Whole studies on a labelled file, beside random labels."""

@@ -1,0 +1,1 @@
+"""Getting labels into the ledger."""

@@ -1,0 +1,1 @@
+"""Calling a user's program or function for one row, in a process of its own."""

@@ -1,0 +1,92 @@
+"""Labels from a table that has them all, revealed for the chosen rows only."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from labelwise.numerics.arrays import Floats
+from labelwise.numerics.errors import InputError
+from labelwise.storage.pool.array_source import Rows, open_rows
+from labelwise.storage.pool.stored import Pool
+from labelwise.storage.tables import Batch, ReadOptions, Table
+from labelwise.tasks.pool.sources import ROW_ID, looks_up_in_pool
+from labelwise.tasks.runtime.job import Job, read_options
+
+
+def other_file_options(job: Job) -> ReadOptions:
+    """The options that carry over from the pool to another file; its layout is its own."""
+    layout = {"separator": None, "header": None, "sheet": None, "encoding": None}
+    return read_options(job.settings).model_copy(update=layout)
+
+
+def open_labels(job: Job, first_files: Sequence[str] = ()) -> tuple[Rows, list[str]]:
+    """The table, and its column for each target."""
+    settings = job.settings
+    rows = open_rows(
+        job.study.locate(str(settings.labels)),
+        read_options(settings) if looks_up_in_pool(settings) else other_file_options(job),
+        expect=settings.target,
+        first_files=first_files,
+    )
+    if len(rows.table.columns) == len(settings.target) and not rows.table.has_header:
+        return rows, rows.table.columns
+    return rows, [rows.table.find(target) for target in settings.target]
+
+
+def id_column_of(table: Table, pool: Pool) -> str | None:
+    names = [name for name in (pool.record.id_column, ROW_ID) if name and table.has(name)]
+    return table.find(names[0]) if names else None
+
+
+def look_up(job: Job, pool: Pool, rows: Sequence[int]) -> Floats:
+    """(rows, targets), with NaN where the table has no label."""
+    in_pool = looks_up_in_pool(job.settings)
+    order = [file.name for file in pool.record.files if file.name and in_pool]
+    (table, batches), columns = open_labels(job, order)
+    key = None if in_pool else id_column_of(table, pool)
+    wanted = np.array(rows, dtype=np.int64)
+    labels = np.full((len(rows), len(columns)), np.nan)
+    stems = pa.array([row_id.lstrip("0") for row_id in pool.row_ids(wanted)]) if key else None
+    place_of = {row: place for place, row in enumerate(rows)}
+    start = 0
+    with job.monitor.bar("Looking up labels", None) as advance:
+        for batch in batches:
+            if key is None:
+                inside = wanted[(wanted >= start) & (wanted < start + len(batch))]
+                found = [(row - start, row) for row in inside.tolist()]
+            else:
+                found = _match_ids(batch, key, stems, pool)
+            if found := [(line, place_of[row]) for line, row in found if row in place_of]:
+                _copy_labels(batch, columns, found, labels)
+            start += len(batch)
+            advance(len(found))
+    if key is None and (start < pool.rows or (start > pool.rows and not in_pool)):
+        raise InputError(
+            f"{table.name} has {start:,} rows and the pool has {pool.rows:,}, so they cannot be "
+            f"matched by position. Give it a {pool.record.id_column or ROW_ID} column."
+        )
+    return labels
+
+
+def _match_ids(batch: Batch, key: str, stems: pa.Array, pool: Pool) -> list[tuple[int, int]]:
+    ids = pc.utf8_trim_whitespace(batch.text(key))
+    lines = pc.indices_nonzero(pc.is_in(pc.utf8_ltrim(ids, "0"), stems))
+    spellings = ids.take(lines).to_pylist()
+    known = pool.resolve(spellings) if spellings else {}
+    pairs = zip(lines.to_pylist(), spellings, strict=True)
+    return [(line, known[spelling]) for line, spelling in pairs if spelling in known]
+
+
+def _copy_labels(
+    batch: Batch, columns: Sequence[str], found: Sequence[tuple[int, int]], labels: Floats
+) -> None:
+    values = np.column_stack([batch.numbers(column) for column in columns])
+    for line, place in found:
+        if (np.abs(labels[place] - values[line]) > 0).any():
+            raise InputError(
+                f"{batch.where(line)} gives another label for an id that stood on an earlier "
+                "line. Keep only the right one."
+            )
+        labels[place] = np.where(np.isnan(values[line]), labels[place], values[line])

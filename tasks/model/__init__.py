@@ -1,0 +1,1 @@
+"""Fitting the labels, recovering the network, and predicting."""

@@ -1,0 +1,95 @@
+"""What stands between the labels in hand and the paper's guarantee, in plain words."""
+
+from collections import Counter
+
+import numpy as np
+
+from labelwise.numerics.arrays import Floats
+from labelwise.numerics.sampling.certificate import Certificate
+from labelwise.storage.pool.stored import Pool
+from labelwise.storage.tables import Column
+from labelwise.tasks.model.fitting import Fit
+from labelwise.tasks.model.weighting import certify_rounds
+from labelwise.tasks.progress.labels import Standing
+from labelwise.tasks.runtime.job import Job
+from labelwise.tasks.scoring.leverage import Scoring
+from labelwise.tasks.selection.budget import gave_up
+
+_FEWEST_FAILURES = 3
+_SIGNIFICANCE = 0.02
+
+
+def final_certificate(
+    job: Job, fixed: Scoring | None, fit: Fit, standing: Standing
+) -> tuple[Certificate | None, str]:
+    """The certificate of the rows that were fitted, and what it means."""
+    if fixed is None:
+        first = next((each.certificate for each in standing.rounds if each.certificate), None)
+        return first, (
+            f"No error bound follows: the {job.settings.family} family adapts to the labels, which "
+            "is outside the paper's guarantee. --sampler bss gives a certified polynomial fit."
+        )
+    training = fit.training
+    conditions = {
+        "some chosen rows got no label": bool(standing.failed),
+        "some chosen rows still wait for a label": bool(standing.pending),
+        "labels that the sampler did not choose are fitted too": training.brought.any(),
+        "some rows lack one of the targets": np.isnan(training.labels).any(),
+        "--target-error lets the labels decide when to stop": job.settings.target_error,
+    }
+    certificate = certify_rounds(
+        standing.rounds,
+        fixed.vectors(training.raw),
+        training.weights,
+        family_key=fixed.basis.key,
+        caveats=[caveat for caveat, applies in conditions.items() if applies],
+    )
+    return certificate, certificate.statement
+
+
+def failure_warnings(job: Job, pool: Pool, standing: Standing) -> list[str]:
+    if not standing.failed:
+        return []
+    failed = sorted(standing.failed)
+    causes = Counter((standing.labels.failed[row].error or "").partition("\n")[0] for row in failed)
+    fate = "so many that no more were tried" if gave_up(standing) else "and others took their place"
+    warnings = [
+        f"{len(failed):,} rows got no label, {fate}. Most often, "
+        f"{causes.most_common(1)[0][0].rstrip('.')}. ledger.jsonl keeps each error."
+    ]
+    if len(failed) >= _FEWEST_FAILURES and standing.bought:
+        raw = job.gather(pool.array, np.array([*failed, *sorted(standing.bought)]))
+        if place := _where_they_cluster(
+            pool.schema.columns, raw[: len(failed)], raw[len(failed) :]
+        ):
+            warnings.append(
+                f"The failures cluster where {place}. The model has few labels there, and its "
+                "error estimate does not cover that region."
+            )
+    return warnings
+
+
+def _where_they_cluster(columns: list[Column], failed: Floats, labelled: Floats) -> str | None:
+    """The input on which failed and labelled rows differ most, if chance cannot explain it."""
+    from scipy.stats import hypergeom, ks_2samp
+
+    tests: list[tuple[float, str]] = []
+    for column, bad, good in zip(columns, failed.T, labelled.T, strict=False):
+        groups = {"missing": (np.isnan(bad), np.isnan(good))} if np.isnan(bad).any() else {}
+        for code in np.unique(bad[bad >= 0]).astype(int) if column.levels else ():
+            groups[repr(column.levels[code])] = (bad == code, good == code)
+        for name, (among_bad, among_good) in groups.items():
+            members = among_bad.sum() + among_good.sum()
+            chance = hypergeom.sf(among_bad.sum() - 1, len(bad) + len(good), members, len(bad))
+            tests.append((float(chance), f"{column.name} is {name}"))
+        bad, good = bad[~np.isnan(bad)], good[~np.isnan(good)]
+        if not column.levels and len(bad) and len(good):
+            ends = np.quantile(bad, [0.05, 0.95], method="nearest")
+            low, high = (
+                str(np.datetime64(int(end), "D")) if column.kind == "date" else f"{end:.4g}"
+                for end in ends
+            )
+            chance = ks_2samp(bad, good, method="asymp").pvalue
+            tests.append((float(chance), f"{column.name} is between {low} and {high}"))
+    chance, place = min(tests, default=(1.0, ""))
+    return place if chance * len(tests) < _SIGNIFICANCE else None

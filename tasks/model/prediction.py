@@ -1,0 +1,173 @@
+"""Apply a study's model to arrays, data frames and files of any length."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from labelwise.numerics.arrays import Floats
+from labelwise.numerics.errors import InputError
+from labelwise.storage.pool.array_source import is_numeric_array, open_rows
+from labelwise.storage.pool.stored import Pool
+from labelwise.storage.study.folder import Study
+from labelwise.storage.tables import ReadOptions, Schema, Table, TableWriter, frame_table, to_raw
+from labelwise.tasks.model.stored_model import Prediction, StoredModel, load_model
+from labelwise.tasks.runtime.compute import Compute
+from labelwise.tasks.runtime.monitor import Monitor
+from labelwise.tasks.scoring.bases import OwnBasis
+
+_PIECE_ROWS = 32_768
+
+_Piece = tuple[pa.RecordBatch, Floats]  # the cells to copy to the output, and their raw rows
+
+
+@dataclass
+class Predicted:
+    rows: int = 0
+    extrapolated: int = 0
+
+
+def open_model(study: Study) -> StoredModel:
+    study.manifest()
+    if not study.model_path.exists():
+        raise InputError(
+            f"{study.path} has no model yet. `labelwise status` says what it needs, and "
+            "`labelwise run` fits one."
+        )
+    model = load_model(study.model_path)
+    if isinstance(model.basis, OwnBasis):
+        workdir = study.locate(study.manifest().settings.workdir or model.basis.workdir)
+        model = replace(model, basis=replace(model.basis, workdir=workdir))
+    return model
+
+
+def raw_rows(model: StoredModel, data: Any) -> Floats:
+    """An array's columns are matched by position, and a data frame's by name."""
+    if isinstance(data, list | tuple) and not (data and isinstance(data[0], dict)):
+        data = np.array(data) if np.array(data).dtype.kind in "biuf" else np.array(data, object)
+    if isinstance(data, np.ndarray) and data.ndim == 1 and len(model.columns) > 1:
+        raise InputError(f"X has shape {data.shape}. For one row, pass X.reshape(1, -1).")
+    if hasattr(data, "__len__") and not len(data):
+        return np.empty((0, len(model.schema.columns)))
+    if is_numeric_array(data) and all(column.kind == "number" for column in model.schema.columns):
+        values = np.asarray(data, dtype=np.float64).reshape(len(data), -1)
+        if np.isinf(values).any():
+            row = int(np.argmax(np.isinf(values).any(axis=1)))
+            raise InputError(f"Row {row} of X holds an infinity. Correct it, or make it NaN.")
+        return values[:, _positions(model, values.shape[1], "X")]
+    table = frame_table(data)
+    schema = _schema_for(model, table)
+    return np.concatenate([to_raw(schema, batch, grow=False) for batch in table.batches()])
+
+
+def _positions(model: StoredModel, width: int, name: str) -> list[int]:
+    inputs = [column.name for column in model.schema.columns]
+    if width not in (len(inputs), len(model.columns)):
+        raise InputError(
+            f"{name} has {width} unnamed columns, and the model takes {len(inputs)}: "
+            f"{', '.join(inputs[:30])}. Give those in that order, or give them names."
+        )
+    order = model.columns if width == len(model.columns) else inputs
+    return [order.index(column) for column in inputs]
+
+
+def _schema_for(model: StoredModel, table: Table) -> Schema:
+    """A table with no header has the pool's columns in order, with or without the targets."""
+    names = [column.name for column in model.schema.columns]
+    fits_by_position = len(table.columns) in (len(names), len(model.columns))
+    if table.has_header or (all(map(table.has, names)) and not fits_by_position):
+        return model.schema
+    positions = _positions(model, len(table.columns), table.name)
+    columns = [
+        column.model_copy(update={"name": table.columns[position]})
+        for column, position in zip(model.schema.columns, positions, strict=True)
+    ]
+    return model.schema.model_copy(update={"columns": columns})
+
+
+def predict_file(
+    model: StoredModel,
+    location: str,
+    out: Path,
+    *,
+    options: ReadOptions,
+    compute: Compute,
+    monitor: Monitor,
+) -> Predicted:
+    names = [column.name for column in model.schema.columns]
+    table, batches = open_rows(location, options, expect=names)
+    schema = _schema_for(model, table)
+    pieces = ((batch.cells, to_raw(schema, batch, grow=False)) for batch in batches)
+    predicted = _write(model, pieces, out, table, compute, monitor)
+    for notice in table.notices:
+        monitor.notice(notice)
+    return predicted
+
+
+def predict_pool(
+    model: StoredModel, pool: Pool, out: Path, *, compute: Compute, monitor: Monitor
+) -> Predicted:
+    """The study's own pool, as row ids and predictions."""
+    if model.schema.columns != pool.schema.columns:
+        raise InputError("The model is older than the pool. Refit it with `labelwise run`.")
+
+    def pieces() -> Iterator[_Piece]:
+        for span in pool.array.spans():
+            rows = np.arange(span.start, span.stop)
+            ids = pa.array(pool.row_ids(rows) if pool.record.id_column else rows)
+            yield pa.record_batch([ids], names=["row_id"]), span.read()
+
+    return _write(model, pieces(), out, None, compute, monitor)
+
+
+def _write(
+    model: StoredModel,
+    pieces: Iterator[_Piece],
+    out: Path,
+    like: Table | None,
+    compute: Compute,
+    monitor: Monitor,
+) -> Predicted:
+    small = (
+        (cells.slice(start, _PIECE_ROWS), raw[start : start + _PIECE_ROWS])
+        for cells, raw in pieces
+        for start in range(0, len(raw), _PIECE_ROWS)
+    )
+    predicted = Predicted()
+    with TableWriter(out, like=like) as writer, monitor.bar("Predicting", None) as advance:
+
+        def take(prediction: Prediction) -> None:
+            cells, _ = wave.pop(0)
+            writer.write(_with_predictions(cells, model.targets, prediction))
+            predicted.rows += len(cells)
+            predicted.extrapolated += int(prediction.extrapolated.sum())
+            advance(len(cells))
+
+        pieces_at_once = max(2, 2**22 // (_PIECE_ROWS * len(model.schema.columns))) * compute.slots
+        while wave := list(islice(small, min(pieces_at_once, 8 * compute.slots))):
+            compute.each(model.predict, [raw for _, raw in wave], take)
+        if not predicted.rows:
+            raise InputError("There are no rows to predict. Give a file that has some.")
+    return predicted
+
+
+def _with_predictions(
+    cells: pa.RecordBatch, targets: list[str], prediction: Prediction
+) -> pa.RecordBatch:
+    added = {}
+    for index, target in enumerate(targets):
+        parts = {"pred": prediction.values, "low": prediction.low, "high": prediction.high}
+        for suffix, values in parts.items():
+            column = np.ascontiguousarray(values[:, index])
+            added[f"{target}_{suffix}"] = pa.array(column, from_pandas=True)
+    added["extrapolated"] = pa.array(prediction.extrapolated)
+    # A file that was predicted before keeps its old figures, under other names.
+    names = list(cells.schema.names)
+    for place, name in enumerate(cells.schema.names):
+        while name in added and names[place] in (*added, *names[:place], *names[place + 1 :]):
+            names[place] += "_old"
+    return pa.record_batch([*cells.columns, *added.values()], names=[*names, *added])

@@ -1,0 +1,144 @@
+"""A study's model file: everything needed to predict, with no need for the pool."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from labelwise.numerics.arrays import Bools, Floats, Ints, RowFunction, tiles
+from labelwise.numerics.features.encoding import Encoding
+from labelwise.numerics.models.learner import Predictor
+from labelwise.numerics.models.network import Network
+from labelwise.storage.records import Arrays, nest, read_arrays, unnest, write_arrays
+from labelwise.storage.study.outcome import Outcome
+from labelwise.storage.tables import Schema
+from labelwise.tasks.model.fitting import BasisFit, TargetFit
+from labelwise.tasks.scoring.bases import OwnBasis, polynomial_basis
+
+_TILE_CELLS = 2**20
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """(rows, targets) each, but for `extrapolated`, which is (rows,)."""
+
+    values: Floats
+    low: Floats
+    high: Floats
+    extrapolated: Bools
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    outcome: Outcome
+    schema: Schema
+    # The pool's columns other than the targets, to read an unnamed array by.
+    columns: list[str]
+    encoding: Encoding
+    # A fixed family's basis: a polynomial degree, or the user's own function.
+    basis: int | OwnBasis | None
+    fits: list[TargetFit]
+    networks: list[Network]
+    rows: Ints
+    # Whether to predict with the recovered networks in place of the fits.
+    by_network: bool = False
+
+    @property
+    def targets(self) -> list[str]:
+        return [target.name for target in self.outcome.targets]
+
+    def only(self, index: int) -> "StoredModel":
+        outcome = self.outcome.model_copy(update={"targets": [self.outcome.targets[index]]})
+        return replace(
+            self, outcome=outcome, fits=[self.fits[index]], networks=[self.networks[index]]
+        )
+
+    def values(self, raw: Floats) -> Floats:
+        """(rows, targets) from raw rows."""
+        parts = [self._values(tile, self.encoding(tile)) for tile in self._tiles(raw)]
+        return np.concatenate(parts)
+
+    def network_values(self, raw: Floats) -> Floats:
+        return replace(self, by_network=True).values(raw)
+
+    def predict(self, raw: Floats) -> Prediction:
+        parts = []
+        categories = [column.kind == "category" for column in self.schema.columns]
+        for tile in self._tiles(raw):
+            inputs = self.encoding(tile)
+            values = self._values(tile, inputs)
+            judges = [fit.assessment for fit in self.fits]
+            ends = [judge.interval(inputs, v) for judge, v in zip(judges, values.T, strict=True)]
+            low, high = np.transpose(ends, (1, 2, 0))
+            unseen = (tile[:, : len(categories)][:, categories] < 0).any(axis=1)
+            outside = np.any([judge.extrapolated(inputs) for judge in judges], axis=0)
+            parts.append((values, low, high, outside | unseen))
+        return Prediction(*(np.concatenate(part) for part in zip(*parts, strict=True)))
+
+    def _tiles(self, raw: Floats) -> list[Floats]:
+        step = int(np.clip(_TILE_CELLS // self.encoding.width, 256, 16_384))
+        return [raw[tile] for tile in tiles(max(1, len(raw)), step)]
+
+    def _values(self, raw: Floats, inputs: Floats) -> Floats:
+        if not len(raw):
+            return np.empty((0, len(self.fits)))
+        if self.by_network:
+            return np.column_stack([network.predict(inputs) for network in self.networks])
+        if isinstance(self.basis, int) and self.basis > 1:
+            raw = self.encoding.with_usual_levels(raw)
+        return np.column_stack(
+            [
+                fit.predictor.predict(inputs)
+                if isinstance(fit.predictor, Predictor)
+                else BasisFit(self._basis_function(), fit.predictor)(raw)
+                for fit in self.fits
+            ]
+        )
+
+    def _basis_function(self) -> RowFunction:
+        if isinstance(self.basis, OwnBasis):
+            return self.basis
+        return polynomial_basis(self.encoding, self.basis or 1, "").function
+
+
+def save_model(path: Path, model: StoredModel) -> None:
+    header: dict[str, Any] = {
+        "outcome": model.outcome.model_dump(mode="json"),
+        "schema": model.schema.model_dump(mode="json"),
+        "columns": model.columns,
+        "basis": model.basis,
+        "networks": [
+            {"c": net.c, "activation": net.activation, "degree": net.degree, "clip": net.clip}
+            for net in model.networks
+        ],
+    }
+    arrays: Arrays = {"rows": model.rows, **nest("encoding", model.encoding.to_arrays())}
+    if isinstance(model.basis, OwnBasis):
+        header["basis"] = {"reference": model.basis.reference, "workdir": model.basis.workdir}
+        arrays["fill"] = model.basis.fill
+    for index, (fit, net) in enumerate(zip(model.fits, model.networks, strict=True)):
+        arrays |= nest(f"{index}/fit", fit.to_arrays())
+        arrays |= nest(f"{index}/network", {"W": net.W, "b": net.b, "a": net.a})
+    write_arrays(path, header, arrays)
+
+
+def load_model(path: Path) -> StoredModel:
+    header, arrays = read_arrays(path)
+    basis = header["basis"]
+    return StoredModel(
+        outcome=Outcome.model_validate(header["outcome"]),
+        schema=Schema.model_validate(header["schema"]),
+        columns=header["columns"],
+        encoding=Encoding.from_arrays(unnest("encoding", arrays)),
+        basis=OwnBasis(**basis, fill=arrays["fill"]) if isinstance(basis, dict) else basis,
+        fits=[
+            TargetFit.from_arrays(unnest(f"{index}/fit", arrays))
+            for index in range(len(header["networks"]))
+        ],
+        networks=[
+            Network(**(unnest(f"{index}/network", arrays) | scalars))
+            for index, scalars in enumerate(header["networks"])
+        ],
+        rows=arrays["rows"],
+    )

@@ -1,0 +1,52 @@
+"""The labelled rows in an order that does not depend on when their labels came."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from labelwise.numerics.arrays import Bools, Floats, Ints
+from labelwise.storage.pool.stored import Pool, raw_row
+from labelwise.tasks.model.weighting import combined_weights
+from labelwise.tasks.progress.labels import Standing
+from labelwise.tasks.runtime.job import Job
+
+
+@dataclass(frozen=True)
+class Training:
+    """`rows` is -1 outside the pool, and `labels` is (rows, targets) with NaN for a missing one."""
+
+    rows: Ints
+    raw: Floats
+    labels: Floats
+    weights: Floats
+    brought: Bools  # labelled by the user, not asked for
+
+
+def training_set(job: Job, pool: Pool, standing: Standing) -> Training:
+    targets, labels = job.settings.target, standing.labels
+    inside = np.array(sorted(standing.labelled), dtype=np.int64)
+    outside = [
+        entry for _, entry in sorted(labels.outside.items()) if entry.values.keys() & set(targets)
+    ]
+    columns = pool.schema.columns
+    outside_raw = [raw_row(columns, entry.inputs or {}) for entry in outside]
+    raw = np.concatenate(
+        [
+            job.gather(pool.array, inside)[:, : len(columns)],
+            np.array(outside_raw).reshape(len(outside), len(columns)),
+        ]
+    )
+    values = [labels.values[row] for row in inside.tolist()] + [entry.values for entry in outside]
+    rows = np.append(inside, np.full(len(outside), -1))
+    brought = np.array([row not in standing.asked for row in rows.tolist()], dtype=bool)
+    weights = combined_weights(standing.rounds, rows, pool.rows)
+    if brought.any():
+        # Nothing is known of how they were chosen, so each counts as an average label.
+        weights = (1 - brought.mean()) * weights + brought / len(rows)
+    return Training(
+        rows=rows,
+        raw=raw,
+        labels=np.array([[each.get(target, np.nan) for target in targets] for each in values]),
+        weights=weights,
+        brought=brought,
+    )

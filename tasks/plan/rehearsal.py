@@ -1,0 +1,201 @@
+"""What a run would read, need and cost, from one pass over the source and a timed rehearsal."""
+
+import tempfile
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from labelwise.numerics.arrays import Floats, stream
+from labelwise.numerics.errors import InputError
+from labelwise.numerics.sampling import bss, sequential
+from labelwise.storage.pool.record import Feature, PoolRecord
+from labelwise.storage.pool.stored import SAMPLE_CELLS, Pool, values_name, write_values
+from labelwise.storage.study.folder import Study
+from labelwise.tasks.pipeline.preflight import preflight
+from labelwise.tasks.plan.forecasts import (
+    Rehearsal,
+    Resources,
+    Stopwatch,
+    forecast_resources,
+    task_seconds,
+)
+from labelwise.tasks.pool.prepare import open_source
+from labelwise.tasks.pool.sources import Source
+from labelwise.tasks.pool.survey import survey
+from labelwise.tasks.progress.status import figure
+from labelwise.tasks.runtime.compute import computing
+from labelwise.tasks.runtime.job import Job
+from labelwise.tasks.runtime.session import running
+from labelwise.tasks.scoring.leverage import Scoring, score_pool
+from labelwise.tasks.selection import budget as orders
+
+_REHEARSAL_ROWS = 400_000
+
+
+class Plan(BaseModel):
+    pool_rows: int
+    # Fewer than pool_rows when the basis was measured on a sample; K is then a lower bound.
+    rows_scored: int
+    features: list[Feature]
+    basis: str
+    dimension: int
+    condition_number: float
+    alpha_condition_number: float
+    rho: float
+    c_left: float
+    c_right: float | None
+    labels: int
+    rounds: int
+    # Draws that each of the paper's samplers needs to guarantee ε, for a fixed family.
+    epsilon: float
+    draws_for_epsilon: dict[str, int]
+    resources: Resources
+    notices: list[str]
+
+
+@dataclass(frozen=True)
+class _Scan:
+    record: PoolRecord
+    rows: int
+    missing: list[int]
+    sample: Floats
+
+
+def make_plan(options: Mapping[str, Any]) -> Plan:
+    with tempfile.TemporaryDirectory("-labelwise") as folder, computing() as compute:
+        study = Study(folder)
+        with running(study, {**options, "store": ""}) as settings:
+            stopwatch = Stopwatch()
+            job = Job(study, settings, compute, stopwatch)
+            preflight(job)
+            return _rehearse(job, open_source(job, None), stopwatch)
+
+
+def _rehearse(job: Job, source: Source, stopwatch: Stopwatch) -> Plan:
+    started = time.perf_counter()
+    scan = _scan(job, source)
+    read = time.perf_counter()
+    record = scan.record.model_copy(update={"origin": "memory", "zarr_columns": None})
+    url = job.study.array_url(values_name(0))
+    record.rows = write_values(url, scan.sample.shape[1], [scan.sample])
+    written, stopwatch.seconds = time.perf_counter(), 0.0
+    pool = survey(job, record)
+    # The design follows the whole pool's size, though only the sample is stored.
+    pool.record.rows = scan.rows
+    orders.settle_design(job, pool)
+    scoring = score_pool(job, pool)
+    scored = time.perf_counter()
+    # Three passes read the sample and one writes, in far smaller tasks than a large pool has.
+    passes = max(stopwatch.seconds - 4 * task_seconds(job, pool), stopwatch.seconds / 4)
+    fixed = scoring.whitener.rank if job.settings.fixed_family else 0
+    orders.check_budget(job, pool, fixed)
+    epsilon = job.settings.epsilon or 0.1
+    draws = _draws_for(epsilon, scoring) if fixed else {}
+    labels = _labels(job, pool, draws, scan.rows)
+    order = orders.next_order(job, pool, fixed)
+    is_split = order is not None and (order.allowance or 0) < 0.999 * (job.settings.budget or 0)
+    rounds = 1 + (len(order.milestones) + 1 if order and is_split else 0)
+    rehearsal = Rehearsal(
+        origin=scan.record.origin,
+        source_bytes=sum(file.size for file in source.files(digests=False)),
+        growth=scan.rows / pool.array.rows,
+        read_seconds=read - started,
+        write_seconds=written - read,
+        pass_seconds=passes,
+        fixed_seconds=scored - written - passes,
+        values_bytes=sum(path.stat().st_size for path in Path(url).rglob("*") if path.is_file()),
+    )
+    return Plan.model_validate(
+        {
+            "pool_rows": scan.rows,
+            "rows_scored": pool.array.rows,
+            "features": [
+                feature.model_copy(update={"missing": missing})
+                for feature, missing in zip(pool.record.features, scan.missing, strict=False)
+            ],
+            "basis": scoring.basis.description,
+            "labels": labels,
+            "rounds": rounds,
+            "epsilon": epsilon,
+            "draws_for_epsilon": draws,
+            "resources": forecast_resources(job, pool, scoring, rehearsal, labels, rounds),
+            "notices": pool.record.remarks,
+        }
+        | scoring.summary()
+    )
+
+
+def _scan(job: Job, source: Source) -> _Scan:
+    """Count every row, and keep a uniform sample by halving it whenever it grows too large."""
+    record, rng = source.describe(), stream(0, "plan")
+    width = len(record.table_schema["columns"])
+    limit = min(_REHEARSAL_ROWS, SAMPLE_CELLS // width)
+    rows, missing, rate = 0, np.zeros(width, dtype=np.int64), 1.0
+    kept: list[Floats] = []
+    with job.monitor.bar("Reading the pool", None) as advance:
+        for part in source.parts(record):
+            rows += len(part)
+            missing += np.isnan(part).sum(axis=0)
+            if np.isinf(part).any():
+                raise InputError("The pool holds an infinity. Correct it, or make it missing.")
+            kept.append(part[rng.random(len(part)) < rate])
+            while sum(map(len, kept)) > limit:
+                kept, rate = [each[rng.random(len(each)) < 0.5] for each in kept], rate / 2
+            advance(len(part))
+    return _Scan(record, rows, missing.tolist(), np.concatenate(kept))
+
+
+def _draws_for(epsilon: float, scoring: Scoring) -> dict[str, int]:
+    dimension = scoring.whitener.rank
+    return {
+        "bss": bss.expected_draws(bss.gamma_for_epsilon(epsilon, dimension), dimension),
+        "leverage": sequential.iid_sample_size(dimension, dimension, epsilon),
+        "uniform": sequential.iid_sample_size(scoring.leverage.maximum, dimension, epsilon),
+    }
+
+
+def _labels(job: Job, pool: Pool, draws: dict[str, int], rows: int) -> int:
+    if job.settings.budget is None:
+        return min(rows, draws[job.settings.sampler])
+    return min(rows, int(job.settings.budget / pool.costs(pool.sample).mean()))
+
+
+def describe_plan(plan: Plan) -> str:
+    width = max(len(feature.name) for feature in plan.features)
+    sampled = f" (on a sample of {plan.rows_scored:,} rows)" * (plan.rows_scored < plan.pool_rows)
+    right = "unbounded" if plan.c_right is None else f"{plan.c_right:.2f}"
+    needs = plan.resources
+    lines = [
+        f"The pool has {plan.pool_rows:,} rows and these inputs:",
+        *(
+            f"  {feature.name:<{width}}  {feature.kind}"
+            + f", {feature.missing:,} missing" * bool(feature.missing)
+            for feature in plan.features
+        ),
+        *plan.notices,
+        f"The first rows are chosen for {plan.basis}: dimension {plan.dimension:,}, condition "
+        f"number K = K_α = {figure(plan.condition_number)}{sampled}.",
+        f"On rows that its whitening did not see, ρ = {plan.rho:.2g}, C_l = {plan.c_left:.2f} "
+        f"and C_r = {right}.",
+        f"A run would buy up to {plan.labels:,} labels, in {plan.rounds} round(s).",
+    ]
+    if plan.draws_for_epsilon:
+        counts = ", ".join(f"{count:,} by {name}" for name, count in plan.draws_for_epsilon.items())
+        lines.append(f"Draws that would guarantee an excess error of {plan.epsilon:g}: {counts}.")
+    lines.append(
+        f"Labelling aside, expect about {_duration(needs.seconds)} on this machine, "
+        f"{needs.memory_bytes / 1e6:,.0f} MB of memory and "
+        f"{figure(needs.disk_bytes / 1e6)} MB of disk."
+    )
+    return "\n".join(lines)
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} seconds"
+    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:.1f} hours"

@@ -1,0 +1,1 @@
+"""Reading or generating the pool, and storing it."""

@@ -1,0 +1,287 @@
+"""Where a pool comes from. Each source knows its columns cheaply, and can store its rows."""
+
+import hashlib
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from labelwise.numerics.arrays import Floats
+from labelwise.numerics.errors import InputError
+from labelwise.storage.pool import array_source
+from labelwise.storage.pool.blocks import filesystem
+from labelwise.storage.pool.cells import cell_writer
+from labelwise.storage.pool.record import PoolRecord, SourceFile
+from labelwise.storage.pool.stored import pool_cells, values_name, write_values
+from labelwise.storage.records import key_of
+from labelwise.storage.study.settings import Settings
+from labelwise.storage.tables import (
+    Batch,
+    Column,
+    Schema,
+    Table,
+    frame_table,
+    infer_schema,
+    open_table,
+    to_raw,
+)
+from labelwise.tasks.runtime.job import Job, read_options
+
+ROW_ID = "row_id"
+# Above this size, only the columns that the Zarr pool lacks are kept as written.
+ALL_TEXT_BYTES = 200 * 2**20
+
+
+class Source(Protocol):
+    def describe(self) -> PoolRecord:
+        """The columns, without reading every row."""
+
+    def files(self, *, digests: bool) -> list[SourceFile]:
+        """What shows whether the source has changed; empty if nothing does."""
+
+    def parts(self, record: PoolRecord) -> Iterator[Floats]:
+        """The raw rows in order, with nothing stored. At their end `record` has every level."""
+
+    def store(self, generation: int, earlier: PoolRecord | None) -> PoolRecord:
+        """Store the rows; as `earlier` read them, if it is given."""
+
+
+def changed_pool(cause: str) -> InputError:
+    return InputError(
+        f"The pool has changed since this study chose rows from it: {cause}. Its labels belong to "
+        "the old rows, so put the old pool back, or start a new study and bring the labels along "
+        "with --known. Nothing was changed."
+    )
+
+
+def looks_up_in_pool(settings: Settings) -> bool:
+    return settings.pool is not None and settings.labels == settings.pool
+
+
+def choose_columns(table: Table, settings: Settings, *, schema: Schema | None = None) -> PoolRecord:
+    """Sort a table's columns into features, id, cost and targets. `schema` spares the inference."""
+    targets = [table.find(name) for name in settings.target if table.has(name)]
+    named_id = settings.id or (ROW_ID if table.has(ROW_ID) else None)
+    id_column = table.find(named_id) if named_id else None
+    cost = table.find(settings.cost) if settings.cost else None
+    features = [table.find(name) for name in settings.features]
+    not_inputs = [*targets, *map(table.find, settings.ignore), *filter(None, [id_column])]
+    if cost and cost not in features:
+        not_inputs.append(cost)
+    if schema is None:
+        schema = infer_schema(
+            table,
+            features=features,
+            exclude=not_inputs,
+            categorical=settings.categorical,
+            numeric=settings.numeric,
+        )
+    else:
+        wanted = set(features or table.columns).difference(not_inputs)
+        schema.columns = [column for column in schema.columns if column.name in wanted]
+    if not schema.columns:
+        raise InputError(f"{table.name} has no column left to learn from. Check --ignore.")
+    notices = [f"Column {name!r} is left out: {why}." for name, why in schema.left_out.items()]
+    inputs = [column.name for column in schema.columns]
+    for target in settings.target:
+        for near in () if table.has(target) else get_close_matches(target, inputs, 1, 0.8):
+            notices.append(
+                f"The pool has no column {target!r}, and {near!r} is an input. If you meant "
+                f"--target {near!r}, give that before labelling."
+            )
+    if cost:
+        schema.columns.append(Column(name=cost, kind="number"))
+    return PoolRecord(
+        origin="table",
+        rows=0,
+        table_schema=schema.model_dump(mode="json"),
+        has_cost=cost is not None,
+        columns=[name for name in table.columns if name not in targets],
+        id_column=id_column,
+        notices=notices,
+    )
+
+
+class TableSource:
+    """A file, a folder of files or a data frame, streamed into the study."""
+
+    def __init__(self, job: Job, earlier: PoolRecord | None) -> None:
+        self._job, settings = job, job.settings
+        if job.given.pool is not None:
+            self._root, self.table = Path(), frame_table(job.given.pool)
+            return
+        self._root = Path(job.study.locate(str(settings.pool)))
+        named = [*settings.target, *settings.features, *settings.ignore, settings.id, settings.cost]
+        self.table = open_table(
+            self._root,
+            read_options(settings),
+            expect=[name for name in named if name],
+            first_files=[file.name for file in earlier.files if file.name] if earlier else (),
+        )
+
+    def describe(self) -> PoolRecord:
+        record = choose_columns(self.table, self._job.settings)
+        record.origin = "table" if self.table.files else "memory"
+        return record
+
+    def files(self, *, digests: bool) -> list[SourceFile]:
+        return [describe_file(path, self._root, digest=digests) for path in self.table.files]
+
+    def parts(self, record: PoolRecord) -> Iterator[Floats]:
+        return (raw for _, raw in self._converted(record))
+
+    def _converted(self, record: PoolRecord) -> Iterator[tuple[Batch, Floats]]:
+        schema = Schema.model_validate(record.table_schema)
+        for batch in self.table.batches():
+            yield batch, to_raw(schema, batch, grow=True)
+        record.table_schema = schema.model_dump(mode="json")
+        record.notices = list(dict.fromkeys([*self.table.notices, *record.notices]))
+
+    def store(self, generation: int, earlier: PoolRecord | None) -> PoolRecord:
+        record = earlier.model_copy(deep=True) if earlier else self.describe()
+        stored = [column["name"] for column in record.table_schema["columns"]]
+        size = sum(file.size for file in self.files(digests=False))
+        record.text_columns = [
+            name
+            for name in record.columns
+            if name == record.id_column
+            or (
+                (self.table.files and self.table.has(name))
+                and (size <= ALL_TEXT_BYTES or name not in stored)
+            )
+        ]
+        record.decimal, record.id_checksum, record.rows_with_target = self.table.decimal, 0, 0
+        cells = pool_cells(self._job.study, generation)
+        cells.path.parent.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as stack:
+            advance = stack.enter_context(self._job.monitor.bar("Reading the pool", None))
+            writer = record.text_columns and stack.enter_context(
+                cell_writer(cells.path, record.text_columns)
+            )
+
+            def parts() -> Iterator[Floats]:
+                start = 0
+                for batch, raw in self._converted(record):
+                    if writer:
+                        text = [batch.text(name) for name in record.text_columns]
+                        writer.write_batch(pa.record_batch(text, schema=writer.schema))
+                    _check_ids(batch, start, record, earlier)
+                    record.rows_with_target += int(self._has_target(batch).sum())
+                    yield raw
+                    start += len(batch)
+                    advance(len(batch))
+
+            url = self._job.study.array_url(values_name(generation))
+            record.rows = write_values(url, len(stored), parts())
+        if record.id_column and (twice := cells.repeated_id(record.id_column)) is not None:
+            raise InputError(
+                f"The id {twice!r} stands on more than one row of column {record.id_column!r}. "
+                "Make the ids unique, or name another column with --id."
+            )
+        return record
+
+    def _has_target(self, batch: Batch) -> Any:
+        filled = np.zeros(len(batch), dtype=bool)
+        if not looks_up_in_pool(self._job.settings):
+            for target in own_targets(self.table, self._job.settings):
+                filled |= ~np.isnan(batch.numbers(target))
+        return filled
+
+
+def own_targets(table: Table, settings: Settings) -> list[str]:
+    """The targets that the pool has a column for, unless --ignore hides it."""
+    hidden = {table.find(name) for name in settings.ignore}
+    return [name for name in settings.target if table.has(name) and table.find(name) not in hidden]
+
+
+def _check_ids(batch: Batch, start: int, record: PoolRecord, earlier: PoolRecord | None) -> None:
+    """Carry the ids' checksum on, and compare it where the earlier pool ended."""
+    if record.id_column is None:
+        return
+    ids = batch.text(record.id_column)
+    if (blank := pc.index(pc.utf8_trim_whitespace(ids), "").as_py()) >= 0:
+        raise InputError(
+            f"{batch.where(blank)}: the id in column {record.id_column!r} is empty. Fill it in, "
+            "or name another column with --id."
+        )
+
+    def carried(spellings: Sequence[str]) -> int:
+        return zlib.crc32("\0".join([*spellings, ""]).encode(), record.id_checksum)
+
+    spellings = ids.to_pylist()
+    ends_here = earlier is not None and start < earlier.rows <= start + len(batch)
+    if earlier and ends_here and carried(spellings[: earlier.rows - start]) != earlier.id_checksum:
+        raise changed_pool("its ids are not the same")
+    record.id_checksum = carried(spellings)
+
+
+def describe_file(path: Path, root: Path, *, digest: bool) -> SourceFile:
+    status = path.stat()
+    described = SourceFile(
+        name="" if path == root else path.relative_to(root).as_posix(),
+        size=status.st_size,
+        modified=status.st_mtime_ns,
+    )
+    if digest:
+        with path.open("rb") as file:
+            described.digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return described
+
+
+class ArraySource:
+    """Numbers alone. An array in memory is copied into the study; one at `url` stays there."""
+
+    def __init__(self, job: Job, *, url: str | None = None) -> None:
+        self._job, self._url = job, url
+        self._array = array_source.open_users_zarr(url) if url else job.given.pool
+        self._names = array_source.column_names(self._array)
+
+    def describe(self) -> PoolRecord:
+        settings = self._job.settings
+        if settings.id or settings.categorical:
+            raise InputError(
+                "An array's rows are named by position and its columns are numbers. Drop --id "
+                "and --categorical, or give the pool as a table."
+            )
+        table = array_source.named_table(np.zeros((1, len(self._names))), self._names)
+        table.name = self._url or "The array"
+        schema = Schema(columns=[Column(name=name, kind="number") for name in self._names])
+        record = choose_columns(table, settings, schema=schema)
+        used = [column["name"] for column in record.table_schema["columns"]]
+        record.origin, record.id_column = ("zarr" if self._url else "memory"), None
+        record.rows = int(self._array.shape[0])
+        record.zarr_columns = [self._names.index(name) for name in used]
+        return record
+
+    def files(self, *, digests: bool) -> list[SourceFile]:
+        if self._url is None:
+            return []
+        found, path = filesystem(self._url)
+        listing = sorted(
+            (name.removeprefix(path), info["size"], str(info.get("mtime") or info.get("ETag")))
+            for name, info in found.find(path, detail=True).items()
+        )
+        return [SourceFile(name="", size=len(listing), modified=int(key_of(listing), 16))]
+
+    def parts(self, record: PoolRecord) -> Iterator[Floats]:
+        columns = record.zarr_columns or []
+        return (np.take(part, columns, axis=1) for part in array_source.slices(self._array))
+
+    def store(self, generation: int, earlier: PoolRecord | None) -> PoolRecord:
+        record = self.describe()
+        if self._url is None:
+            url = self._job.study.array_url(values_name(generation))
+            write_values(url, len(record.zarr_columns or []), self.parts(record))
+            record.zarr_columns = None
+        elif (absent := self._array.nchunks - self._array.nchunks_initialized) > 0:
+            record.notices.append(
+                f"{absent:,} chunks of {self._url} are missing, and read as its fill value "
+                f"{self._array.fill_value}. If they were lost, restore them before labelling."
+            )
+        return record

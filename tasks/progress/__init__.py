@@ -1,0 +1,1 @@
+"""Where a study stands, as data and in words."""

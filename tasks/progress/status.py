@@ -1,0 +1,156 @@
+"""Where a study stands, as data and in plain words. It reads no pool and loads no model."""
+
+import shlex
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from labelwise.storage.pool.record import Feature, Growth, read_pool_record
+from labelwise.storage.study.folder import State, Study
+from labelwise.storage.study.outcome import Outcome, TargetOutcome, read_outcome
+from labelwise.tasks.progress.labels import standing_of
+
+
+class LabelCounts(BaseModel):
+    """`budget` and `spent` are in cost if the study has a cost column; the rest count rows."""
+
+    budget: int | float | None
+    have: int
+    pending: int
+    failed: int
+    known: int
+    spent: int | float
+
+
+class Status(BaseModel):
+    study: str
+    state: State
+    error: str | None
+    pool_rows: int | None
+    features: list[Feature]
+    growth: list[Growth]
+    labels: LabelCounts
+    cost_column: str | None
+    target_error: float | None
+    rounds: int
+    model: Outcome | None
+    # Whether labels have come or changed since the model was fitted.
+    model_is_stale: bool
+
+
+def status_of(study: Study) -> Status:
+    settings = study.manifest().settings
+    standing, run = standing_of(study, settings), study.last_run()
+    record, outcome = read_pool_record(study.path), read_outcome(study.model_path)
+    return Status(
+        study=str(study.path),
+        state=run.state,
+        error=run.error,
+        pool_rows=record.rows if record else None,
+        features=record.features if record else [],
+        growth=record.growth if record else [],
+        labels=LabelCounts(
+            budget=None if standing.budget is None else _plain(standing.budget),
+            have=len(standing.bought),
+            pending=len(standing.pending),
+            failed=len(standing.failed),
+            known=standing.known,
+            spent=_plain(standing.spent),
+        ),
+        cost_column=settings.cost,
+        target_error=settings.target_error,
+        rounds=len(standing.rounds),
+        model=outcome,
+        model_is_stale=outcome is not None and outcome.labels_key != standing.key,
+    )
+
+
+def _plain(number: float) -> int | float:
+    return int(number) if float(number).is_integer() else number
+
+
+def figure(value: float) -> str:
+    """Three digits, with no exponent at everyday sizes."""
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
+
+
+def describe_cost(status: Status) -> str:
+    labels = status.labels
+    pool = f" from a pool of {status.pool_rows:,} rows" if status.pool_rows else ""
+    rounds = f", in {status.rounds} rounds" if status.rounds > 1 else ""
+    if status.cost_column:
+        spent = f"{labels.spent:,.6g} of {labels.budget:,.6g} in {status.cost_column}"
+        text = f"{labels.have:,} labels bought{pool}{rounds}, for {spent}."
+    else:
+        budget = f" of {labels.budget:,}" if labels.budget not in (None, labels.have) else ""
+        text = f"{labels.have:,}{budget} labels bought{pool}{rounds}."
+    counts = {"pending": labels.pending, "failed": labels.failed, "known before": labels.known}
+    others = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+    return f"{text} Also {others}." if others else text
+
+
+def describe_error(target: TargetOutcome) -> str:
+    error = target.error
+    if error.rmse is None or error.low is None or error.high is None:
+        return f"{target.name}: the error cannot be estimated, as {error.reason}."
+    text = (
+        f"{target.name}: the typical error (RMSE) over the pool is about {figure(error.rmse)} "
+        f"(90% interval {figure(error.low)} to {figure(error.high)}), against "
+        f"{figure(error.spread)} for always guessing the mean."
+    )
+    if error.at_twice_the_labels is not None:
+        text += f" Twice the labels would likely bring it to {figure(error.at_twice_the_labels)}."
+    return text
+
+
+def describe_model(target: TargetOutcome) -> str:
+    return (
+        f"The model is {target.description}. The recovered network ({target.width} "
+        f"{target.activation} units) differs from it by {figure(target.recovery_residual)} RMS, "
+        f"{target.relative_recovery_residual:.1%} of its spread."
+    )
+
+
+def describe_next_step(status: Status, *, study: str | None = None) -> str:
+    """`study` is how to write the study's path; by default, as short as it can be from here."""
+    path = Path(status.study)
+    if study is None:
+        here = Path.cwd()
+        study = str(path.relative_to(here) if path.is_relative_to(here) else path)
+    run = f"`labelwise run {shlex.quote(study)}`"
+    if status.state == "running":
+        return "A run is under way."
+    if status.state == "failed":
+        return f"The last run failed: {status.error}\nMend that, then {run} goes on from there."
+    if status.state == "interrupted":
+        return f"The last run was cut short. {run} goes on from there."
+    if status.labels.pending:
+        return (
+            f"Fill in the {status.labels.pending:,} blank rows of {study}/to-label.csv, then "
+            f"{run}. Type skip for a row that cannot be labelled."
+        )
+    if status.state == "waiting" or status.model_is_stale:
+        return f"New labels are in. {run} goes on with them."
+    if status.model is None and not status.rounds:
+        return f"The pool is scored. {run} with --target and --budget chooses rows from it."
+    highs = [target.error.high for target in status.model.targets] if status.model else [None]
+    goal, verdict = status.target_error, ""
+    if goal is not None:
+        met = all(high is not None and high <= goal for high in highs)
+        verdict = f"The target error of {figure(goal)} is {'met' if met else 'not yet certain'}. "
+    return (
+        f"{verdict}Predict with `labelwise predict {shlex.quote(study)} FILE --out FILE`, or buy "
+        "more labels with a larger --budget."
+    )
+
+
+def describe(status: Status) -> str:
+    lines = [f"Study {Path(status.study).name}: {status.state}.", describe_cost(status)]
+    if status.model:
+        if status.state != "done" or status.model_is_stale:
+            lines.append("The model so far:")
+        for target in status.model.targets:
+            lines += [describe_error(target), describe_model(target)]
+        lines += [status.model.guarantee, *(f"Warning: {each}" for each in status.model.warnings)]
+    lines += [f"Warning: {growth.statement}" for growth in status.growth[-1:] if growth.drifted]
+    return "\n".join([*lines, describe_next_step(status)])

@@ -1,0 +1,1 @@
+"""What the stages run on: Dask, guarded processes, progress bars and the study's lock."""

@@ -1,0 +1,178 @@
+"""Map a function over spans with Dask, on threads or on a cluster, and take results in order.
+
+Each task uses one BLAS thread and results are folded in a fixed order, so the numbers do not
+depend on where the tasks ran.
+"""
+
+import operator
+import pickle
+import time
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import cloudpickle
+import dask.threaded
+import scipy.linalg  # noqa: F401  # loads SciPy's own BLAS, so that the thread cap reaches it
+from dask.system import CPU_COUNT
+from threadpoolctl import ThreadpoolController, threadpool_limits
+
+from labelwise.numerics.errors import LabelwiseError
+from labelwise.tasks.runtime import cluster
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_MOST_THREADS = 16
+_PATIENCE_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Compute:
+    client: "Client | None" = None
+    # The BLAS threads that this process had before they were capped.
+    blas_threads: int | None = None
+
+    @property
+    def slots(self) -> int:
+        if self.client is None:
+            return min(int(CPU_COUNT), _MOST_THREADS)
+        return max(1, sum(self.client.nthreads().values()))
+
+    @property
+    def dashboard_url(self) -> str | None:
+        return cluster.dashboard_url(self.client) if self.client else None
+
+    def require_visible(self, url: str) -> None:
+        if self.client is not None:
+            cluster.require_visible(self.client, url)
+
+    def each(
+        self,
+        function: Callable[[Item], Result],
+        items: Iterable[Item],
+        take: Callable[[Result], None],
+    ) -> None:
+        """take(function(item)) for each item in order, with only a few results held at a time."""
+        if self.client is None:
+            _on_threads(function, list(items), take, self.slots)
+        else:
+            _on_cluster(self.client, function, iter(items), take, 3 * self.slots)
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        results: list[Result] = []
+        self.each(function, items, results.append)
+        return results
+
+
+@contextmanager
+def computing(*, workers: int | None = None, scheduler: str | None = None) -> Iterator[Compute]:
+    with ExitStack() as stack:
+        blas, client = ThreadpoolController().select(user_api="blas"), None
+        threads = max((library["num_threads"] for library in blas.info()), default=None)
+        stack.enter_context(blas.limit(limits=1))
+        if scheduler:
+            client = stack.enter_context(cluster.connect(scheduler))
+        elif workers:
+            client = stack.enter_context(cluster.start_local(workers))
+        yield Compute(client, threads)
+
+
+def _on_threads(
+    function: Callable[[Any], Any], items: list[Any], take: Callable[[Any], None], threads: int
+) -> None:
+    if not items:
+        return
+
+    def compute(item: object, *_earlier: None) -> Any:
+        return function(item)
+
+    def deliver(result: object, *_earlier: None) -> None:
+        take(result)
+
+    # A part waits until the one a window before it is taken, which bounds the results in memory.
+    window = 2 * threads
+    graph: dict[Any, Any] = {}
+    for index, item in enumerate(items):
+        room = [("taken", index - window)] if index >= window else []
+        turn = [("taken", index - 1)] if index else []
+        graph["part", index] = (partial(compute, item), *room)
+        graph["taken", index] = (deliver, ("part", index), *turn)
+    # A pool of our own, since Dask's shared one lets tasks run on after another has failed.
+    with dask.threaded.ContextAwareThreadPoolExecutor(threads) as pool:
+        dask.threaded.get(graph, ("taken", len(items) - 1), pool=pool)
+
+
+@cache
+def _cap_blas() -> None:
+    threadpool_limits(1, "blas")
+
+
+def _run_on_worker(function: Callable[[Any], Any], item: bytes) -> bytes:
+    _cap_blas()
+    try:
+        return pickle.dumps(function(pickle.loads(item)))
+    except LabelwiseError as error:
+        return pickle.dumps(error)
+
+
+def _on_cluster(
+    client: "Client",
+    function: Callable[[Any], Any],
+    items: Iterator[Any],
+    take: Callable[[Any], None],
+    window: int,
+) -> None:
+    # Shipped as a task and not scattered, so that it outlives any worker; and as bytes, so that
+    # the scheduler needs no labelwise.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        packed = cloudpickle.dumps(partial(_run_on_worker, function))
+        shared = client.submit(pickle.loads, packed, pure=False)
+    running: deque[Future[bytes]] = deque()
+    try:
+        while True:
+            for item in islice(items, window - len(running)):
+                running.append(client.submit(operator.call, shared, pickle.dumps(item), pure=False))
+            if not running:
+                return
+            result = pickle.loads(_await(client, running.popleft()))
+            if isinstance(result, LabelwiseError):
+                raise result
+            take(result)
+    finally:
+        if running and client.status == "running":
+            client.cancel(list(running))
+
+
+def _await(client: "Client", future: "Future[bytes]") -> bytes:
+    from concurrent.futures import CancelledError
+
+    from distributed import KilledWorker
+
+    staffed = time.monotonic()
+    while time.monotonic() - staffed < _PATIENCE_SECONDS:
+        try:
+            return future.result(timeout=5)
+        except TimeoutError:
+            if client.status == "running" and client.nthreads():
+                staffed = time.monotonic()
+        except KilledWorker:
+            raise LabelwiseError(
+                "One block has taken down several Dask workers, most likely for lack of memory. "
+                "Give each worker 1 GB a thread and run again; finished blocks are kept."
+            ) from None
+        except CancelledError:
+            break
+    raise LabelwiseError(
+        "The Dask scheduler or all of its workers went away. Start them and run again; "
+        "finished blocks are kept."
+    )

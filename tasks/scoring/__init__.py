@@ -1,0 +1,1 @@
+"""Scoring every row of the pool, and drawing candidates by their scores."""

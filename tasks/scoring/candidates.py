@@ -1,0 +1,131 @@
+"""Draw rows from the stored pool by their scores. Only the rows drawn reach the client."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count
+
+import numpy as np
+
+from labelwise.numerics.arrays import Floats, Ints, stream, tiles
+from labelwise.storage.pool.blocks import Span
+from labelwise.storage.pool.stored import SAMPLE_CELLS, Pool
+from labelwise.storage.records import Arrays, joined
+from labelwise.tasks.runtime.job import Job
+from labelwise.tasks.scoring.leverage import RowScores
+from labelwise.tasks.scoring.shortlist import USUAL_CANDIDATES, Lottery, Winners, poisson_draws
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """Pool positions, their raw values and scores, and the chance that each had to be kept."""
+
+    rows: Ints
+    raw: Floats
+    scores: Floats
+    chances: Floats
+
+    def __getitem__(self, which: Ints | slice) -> "Drawn":
+        return Drawn(self.rows[which], self.raw[which], self.scores[which], self.chances[which])
+
+    @staticmethod
+    def join(parts: list["Drawn"]) -> "Drawn":
+        return Drawn(
+            *(np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0]))
+        )
+
+
+def proposals(
+    job: Job, pool: Pool, scores: RowScores | None, *, number: int, bulk: int, window: int = 256
+) -> Iterator[Drawn]:
+    """Endless independent draws, by `scores` or uniform, gathered `bulk` at a time."""
+    if scores and scores.lottery and scores.lottery.number == number:
+        lottery = replace(scores.lottery, floor=0.0)
+        won = _winners(job, pool, scores, lottery)
+        places = poisson_draws(won, lottery.slope, stream(job.settings.seed, "arrivals", number))
+        listed = Drawn(won.rows, won.raw, won.scores, np.ones(len(won.rows)))
+        yield from (listed[places[tile]] for tile in tiles(len(places), window))
+    bulk = max(window, min(bulk, SAMPLE_CELLS // pool.array.width))
+    spans = pool.array.spans()
+    score_spans = scores.array.spans() if scores else []
+    for refill in count():
+        rng = stream(job.settings.seed, "proposals", number, refill)
+        if scores is None:
+            rows = rng.integers(pool.rows, size=bulk)
+            drawn = Drawn(rows, job.gather(pool.array, rows), np.ones(bulk), np.ones(bulk))
+        else:
+            counts = rng.multinomial(bulk, scores.block_sums / scores.block_sums.sum())
+            shares = np.split(counts, [span.first_block for span in spans[1:]])
+            items = [item for item in zip(spans, score_spans, shares, strict=True) if item[2].any()]
+            parts = job.compute.map(partial(_propose, int(rng.integers(2**63))), items)
+            drawn = Drawn.join(parts)[rng.permutation(bulk)]
+        yield from (drawn[tile] for tile in tiles(bulk, window))
+
+
+def _propose(seed: int, item: tuple[Span, Span, Ints]) -> Drawn:
+    span, score_span, counts = item
+    rows, values = [], []
+    for (number, scores), wanted in zip(score_span.blocks(), counts, strict=True):
+        cumulative = np.cumsum(scores)
+        levels = np.sort(stream(seed, "block", number).random(wanted)) * cumulative[-1]
+        offsets = np.searchsorted(cumulative, levels, side="right")
+        rows.append(number * span.block_rows + offsets)
+        values.append(scores[offsets])
+    positions = np.concatenate(rows)
+    return Drawn(positions, span.take(positions), np.concatenate(values), np.ones(len(positions)))
+
+
+@dataclass(frozen=True)
+class Marginals:
+    """How much each row is wanted: part by score and part uniform, with a mean of about 1."""
+
+    score_share: float
+    mean_score: float
+
+    def __call__(self, scores: Floats) -> Floats:
+        return self.score_share * scores / self.mean_score + (1 - self.score_share)
+
+
+def thin(
+    job: Job,
+    pool: Pool,
+    scores: RowScores | None,
+    marginals: Marginals,
+    *,
+    number: int,
+    picks: int,
+    taken: Ints,
+    start: int,
+    highest_cost: float,
+) -> Drawn:
+    """The rows from `start` on that may be asked for, thinned by `marginals` if they are many."""
+    room = 2 * SAMPLE_CELLS // pool.encoding.width
+    size = max(4 * picks, min(max(USUAL_CANDIDATES, 8 * picks), room)) + len(taken)
+    rows, share = pool.rows - start, marginals.score_share
+    rate = np.inf if rows <= 1.25 * size else size / rows
+    terms = (0, 1) if np.isinf(rate) else (rate * share / marginals.mean_score, rate * (1 - share))
+    won = _winners(job, pool, scores, Lottery(job.settings.seed, number, *terms), start)
+    chances = np.minimum(1.0, rate * marginals(won.scores))
+    keep = (won.tickets < chances) & (won.rows >= start) & ~np.isin(won.rows, taken)
+    if pool.record.has_cost:
+        keep &= pool.costs(won.raw) <= highest_cost
+    return Drawn(won.rows, won.raw, won.scores, chances)[np.flatnonzero(keep)]
+
+
+def _winners(
+    job: Job, pool: Pool, scores: RowScores | None, lottery: Lottery, start: int = 0
+) -> Winners:
+    """At least the lottery's winners from `start` on: the shortlist if that will do."""
+    if scores and scores.lottery and scores.shortlist and scores.lottery.covers(lottery):
+        return scores.shortlist
+    spans = pool.array.spans()
+    pairs = zip(spans, scores.array.spans() if scores else [None] * len(spans), strict=True)
+    wanted = [pair for pair in pairs if pair[0].stop > start]
+    return Winners.of(joined(job.compute.map(partial(_draw_span, lottery, start), wanted)))
+
+
+def _draw_span(lottery: Lottery, start: int, item: tuple[Span, Span | None]) -> Arrays:
+    span, score_span = item
+    scores = score_span.read() if score_span else np.ones(span.stop - span.start)
+    by_block = (scores[tile] for tile in tiles(len(scores), span.block_rows))
+    return lottery.draw(span, zip((raw for _, raw in span.blocks()), by_block, strict=True), start)

@@ -1,0 +1,1 @@
+"""Planning each round, and choosing its rows."""

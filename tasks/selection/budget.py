@@ -1,0 +1,167 @@
+"""How many labels the next round asks for, and taking back requests that no longer stand."""
+
+from dataclasses import dataclass
+from itertools import accumulate
+
+from labelwise.numerics.errors import InputError
+from labelwise.numerics.models.learner import round_sizes
+from labelwise.storage.pool.stored import Pool
+from labelwise.storage.records import key_of
+from labelwise.storage.study.settings import Settings
+from labelwise.tasks.progress.labels import Standing, standing_of
+from labelwise.tasks.runtime.job import Job
+from labelwise.tasks.scoring.bases import family_basis, polynomial_degree
+
+_ROUNDS_WITH_TARGET_ERROR = 6
+# Sums of costs are rounded, and a budget is never to be exceeded.
+_COST_MARGIN = 1e-12
+
+
+@dataclass(frozen=True)
+class Order:
+    """`allowance` is in labels or in cost; None lets ε decide."""
+
+    allowance: float | None
+    milestones: list[float]
+    start: int = 0
+
+
+def family_key(job: Job, pool: Pool) -> str:
+    return family_basis(job, pool).key if job.settings.fixed_family else job.settings.family
+
+
+def design_key(job: Job, pool: Pool) -> str:
+    """Names the settings behind a choice of rows. A pool that merely grows leaves it alone."""
+    settings = job.settings
+    shaping = settings.model_dump(include={"family", "degree", "basis", "sampler", "seed", "cost"})
+    inputs = [feature.name for feature in pool.record.features]
+    return key_of(shaping, settings.family_shape, settings.rounds, inputs)
+
+
+def settle_design(job: Job, pool: Pool) -> None:
+    """Fix the defaults that a later budget must not move, and grant the allowance for new rows."""
+    settings, standing = job.settings, standing_of(job.study, job.settings)
+    if settings.fixed_family and settings.family != "linear" and not settings.basis:
+        inputs = pool.encoding.without_first_levels().width
+        job.settle(degree=polynomial_degree(settings, inputs))
+    if settings.epsilon and settings.sampler == "auto":
+        job.settle(sampler="bss")
+    newest = pool.record.growth[-1] if pool.record.growth else None
+    if newest and newest.stop > job.study.manifest().granted_rows and settings.budget:
+        allowance = settings.allowance or 0
+        extra = allowance if settings.cost else min(int(allowance), newest.stop - newest.start)
+        job.settle(granted_rows=newest.stop, budget=max(settings.budget, standing.spent) + extra)
+    if not settings.cost and (budget := job.settings.budget or 0) > pool.rows:
+        raise InputError(
+            f"The budget of {budget:,.0f} labels is above the pool's {pool.rows:,} rows. Give "
+            f"--budget {pool.rows} or less, or a larger pool."
+        )
+
+
+def check_budget(job: Job, pool: Pool, dimension: int) -> None:
+    """Least squares needs a label for each direction of the basis."""
+    settings, standing = job.settings, standing_of(job.study, job.settings)
+    if settings.budget is None:
+        return
+    labels = int(settings.budget / pool.costs(pool.sample).mean())
+    needed = dimension if settings.fixed_family else 1
+    if max(labels + standing.known, standing.in_hand) < needed:
+        price = settings.budget / max(labels, 1) if settings.cost else 1
+        raise InputError(
+            f"The budget pays for {labels:,} labels, which is below the basis size of {needed:,}. "
+            f"Give --budget {needed * price:.0f} or more (about {4 * needed * price:.0f} fits "
+            "well), lower --degree, or use --family auto."
+        )
+
+
+def withdraw_stale(job: Job, pool: Pool) -> None:
+    """Take back unanswered requests that other settings chose, or that the budget cannot pay."""
+    standing = standing_of(job.study, job.settings)
+    if not standing.pending:
+        return
+    design, pending = design_key(job, pool), set(standing.pending)
+    left = (standing.budget or 0) - standing.spent
+    rounds, withdrawn = list(standing.rounds), 0
+    for index, each in enumerate(rounds):
+        untouched = pending.issuperset(each.rows)
+        resized = each.epsilon != job.settings.epsilon or each.budget > (standing.budget or 0)
+        kept = []
+        for place, row in enumerate(each.rows):
+            if row in pending:
+                if each.design_key != design or each.costs[place] > left or (untouched and resized):
+                    continue
+                left -= each.costs[place]
+            kept.append(place)
+        if len(kept) < len(each.rows):
+            withdrawn += len(each.rows) - len(kept)
+            rounds[index] = each.keeping(kept)
+            job.study.save_round(index + 1, rounds[index])
+    while rounds and not rounds[-1].rows and not rounds[-1].weights:
+        job.study.save_round(len(rounds), None)
+        rounds.pop()
+    if withdrawn:
+        job.monitor.notice(
+            f"{withdrawn:,} unanswered requests are withdrawn, since the settings or the budget "
+            "no longer call for them. Labels for them are still taken if they come."
+        )
+
+
+def next_order(job: Job, pool: Pool, dimension: int) -> Order | None:
+    """None once the budget is spent. `dimension` is the fewest labels worth a first round."""
+    settings, standing = job.settings, standing_of(job.study, job.settings)
+    if settings.epsilon and not any(
+        each.epsilon
+        and each.epsilon <= settings.epsilon
+        and each.family_key == family_key(job, pool)
+        for each in standing.rounds
+    ):
+        return Order(None, [])
+    budget = standing.budget or 0
+    promised = standing.spent + sum(standing.asked[row] for row in standing.pending)
+    left = budget - promised - (_COST_MARGIN * budget if settings.cost else 0)
+    if left <= 0 or len(standing.taken) >= pool.rows or gave_up(standing):
+        return None
+    last = standing.rounds[-1] if standing.rounds else None
+    if last and last.pool_rows < pool.rows and settings.allowance and budget > last.budget:
+        allowance = min(left, budget - last.budget)
+        if allowance <= (pool.rows - last.pool_rows) * pool.costs(pool.sample).max():
+            return Order(allowance, last.milestones, start=last.pool_rows)
+    if last and last.budget == budget and last.design_key == design_key(job, pool):
+        milestones = [stop for stop in last.milestones if standing.spent < stop < budget]
+    else:
+        milestones = _milestones(
+            settings, standing, float(pool.costs(pool.sample).mean()), dimension
+        )
+    return Order(milestones[0] - standing.spent if milestones else left, milestones[1:])
+
+
+def joins_pending(job: Job) -> bool:
+    """Whether a raised budget should go out with the rows that still wait, as one batch."""
+    settings, standing = job.settings, standing_of(job.study, job.settings)
+    in_one_batch = settings.rounds == 1 or (settings.fixed_family and settings.rounds is None)
+    return (
+        bool(standing.pending)
+        and in_one_batch
+        and not settings.target_error
+        and ((settings.budget or 0) > standing.rounds[-1].budget)
+    )
+
+
+def gave_up(standing: Standing) -> bool:
+    """Whether so many rows have failed that replacing more would only waste calls."""
+    return len(standing.failed) > 50 + 5 * len(standing.bought)
+
+
+def _milestones(
+    settings: Settings, standing: Standing, price: float, dimension: int
+) -> list[float]:
+    """The totals spent after each round but the last."""
+    rounds = settings.rounds
+    if rounds is None and settings.target_error:
+        rounds = _ROUNDS_WITH_TARGET_ERROR
+    elif rounds is None and (settings.fixed_family or settings.sampler in ("uniform", "bss")):
+        rounds = 1
+    labels = max(1, int(((standing.budget or 0) - standing.spent) / price))
+    totals = accumulate(round_sizes(labels, rounds=rounds, have=standing.in_hand)[:-1])
+    enough = [total for total in totals if total + standing.in_hand >= 2 * dimension]
+    return [standing.spent + total * price for total in enough]
