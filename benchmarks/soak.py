@@ -13,7 +13,7 @@ import pandas as pd
 import psutil
 
 import labelwise
-from labelwise.flows.server import lasting_server
+from labelwise.flows.hosting.server import lasting_server
 from labelwise.storage.study.folder import Study
 
 PARALLEL = 2

@@ -14,7 +14,7 @@ def launch(folder: Path, options: Mapping[str, Any]) -> Status:
     study = Study(folder)
     # The settings are saved before the slow imports, so that an early kill loses nothing.
     with reporting_failure(study), running(study, options) as settings:
-        from labelwise.flows.server import prefect_api
+        from labelwise.flows.hosting.server import prefect_api
         from labelwise.tasks.pipeline.preflight import preflight
         from labelwise.tasks.runtime.compute import computing
         from labelwise.tasks.runtime.job import Job

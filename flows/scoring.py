@@ -6,8 +6,8 @@ from prefect import flow
 from prefect.client.schemas.objects import State
 from prefect.states import Completed
 
-from labelwise.flows.artifacts import Page, pool_page, scores_page
-from labelwise.flows.dashboard import DashboardMonitor
+from labelwise.flows.dashboard.artifacts import Page, pool_page, scores_page
+from labelwise.flows.dashboard.monitor import DashboardMonitor
 from labelwise.flows.engine import as_task, deployed_job, failed, require_absolute, run_name
 from labelwise.numerics.errors import InputError, LabelwiseError
 from labelwise.storage.pool.record import read_pool_record

@@ -10,8 +10,8 @@ from prefect.client.schemas.objects import State as RunState
 from prefect.exceptions import Abort
 from prefect.states import Completed
 
-from labelwise.flows.artifacts import study_pages
-from labelwise.flows.dashboard import DashboardMonitor
+from labelwise.flows.dashboard.artifacts import study_pages
+from labelwise.flows.dashboard.monitor import DashboardMonitor
 from labelwise.flows.engine import (
     as_task,
     deployed_job,
@@ -20,7 +20,7 @@ from labelwise.flows.engine import (
     require_absolute,
     run_name,
 )
-from labelwise.flows.server import impatient_client
+from labelwise.flows.hosting.server import impatient_client
 from labelwise.numerics.errors import LabelwiseError
 from labelwise.storage.study.folder import BusyError, State, Study
 from labelwise.tasks.pipeline.preflight import preflight

@@ -15,7 +15,7 @@ settings.load_profile("seeded")
 
 HOLD_A_SERVER = """
 import sys
-from labelwise.flows.server import lasting_server
+from labelwise.flows.hosting.server import lasting_server
 with lasting_server(0) as api:
     print(api.url, flush=True)
     sys.stdin.read()

@@ -13,7 +13,7 @@ import pytest
 from support import command_line, make_pool, run_study, save, truth
 
 import labelwise
-from labelwise import _options
+from labelwise.cli import options as _options
 from labelwise.storage.study.settings import Settings
 
 DOCS = Path(__file__).parent.parent / "docs"

@@ -15,7 +15,7 @@ import pytest
 from markdown_it import MarkdownIt
 from support import LABELWISE, command_line, make_pool, save, wait_until
 
-from labelwise.flows.artifacts import study_key, table, text
+from labelwise.flows.dashboard.artifacts import study_key, table, text
 from labelwise.storage.study.folder import Study
 from labelwise.tasks.progress.status import status_of
 

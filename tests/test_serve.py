@@ -12,7 +12,7 @@ import pytest
 from support import LABELWISE, command_line, make_pool, run_study, save, truth, wait_until
 from test_monitoring import GATED, Api
 
-from labelwise.flows.serving import serve_studies
+from labelwise.flows.serving.schedule import serve_studies
 from labelwise.numerics.errors import InputError
 from labelwise.storage.study.folder import Study
 from labelwise.tasks.progress.status import status_of

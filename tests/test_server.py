@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 FLOW = """
-from labelwise.flows.server import prefect_api
+from labelwise.flows.hosting.server import prefect_api
 with prefect_api() as api:
     from prefect import flow, get_run_logger, task
     @task
@@ -30,16 +30,16 @@ print(api.temporary, api.dashboard_url)
 """
 HOLD = """
 import time
-from labelwise.flows.server import lasting_server
-from labelwise.flows.server import prefect_api
+from labelwise.flows.hosting.server import lasting_server
+from labelwise.flows.hosting.server import prefect_api
 with {} as api:
     print(api.url, flush=True)
     time.sleep(300)
 """
 SETTINGS = """
 import json, os, sys
-from labelwise.flows.environment import configured_api_url
-from labelwise.flows.server import configure_prefect
+from labelwise.flows.hosting.environment import configured_api_url
+from labelwise.flows.hosting.server import configure_prefect
 configure_prefect()
 print(json.dumps({**os.environ, "url": configured_api_url(), "loaded": "prefect" in sys.modules}))
 """

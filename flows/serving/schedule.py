@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from zoneinfo import available_timezones
 
-from labelwise.flows.environment import configure_prefect, configured_api_url
-from labelwise.flows.server import lasting_server
+from labelwise.flows.hosting.environment import configure_prefect, configured_api_url
+from labelwise.flows.hosting.server import lasting_server
 from labelwise.numerics.errors import InputError
 from labelwise.storage.study.folder import Study
 
@@ -32,7 +32,7 @@ def serve_studies(
         with lasting_server(port) as api:
             from prefect.schedules import Interval
 
-            from labelwise.flows.dispatch import dispatching
+            from labelwise.flows.serving.dispatch import dispatching
 
             schedule = on_cron or Interval(seconds)
             with dispatching(served, schedule, own_server=own_server) as dispatcher:

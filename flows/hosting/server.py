@@ -17,7 +17,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from labelwise.flows.environment import configure_prefect, configured_api_url, labelwise_home
+from labelwise.flows.hosting.environment import (
+    configure_prefect,
+    configured_api_url,
+    labelwise_home,
+)
 from labelwise.numerics.errors import InputError, LabelwiseError
 from labelwise.tasks.runtime.guard import Guarded, describe_exit
 

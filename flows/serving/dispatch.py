@@ -27,9 +27,9 @@ from prefect.schedules import Schedule
 from prefect.states import Cancelled, Pending
 from prefect.types.entrypoint import EntrypointType
 
-from labelwise.flows.artifacts import study_key
+from labelwise.flows.dashboard.artifacts import study_key
 from labelwise.flows.engine import mark_crashed, printable, unfinished_runs
-from labelwise.flows.server import impatient_client
+from labelwise.flows.hosting.server import impatient_client
 from labelwise.flows.study import study_flow
 from labelwise.numerics.errors import LabelwiseError
 from labelwise.storage.study.folder import Study

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
-from labelwise import _options
-from labelwise._options import gathered, with_options
+from labelwise.cli import options as _options
+from labelwise.cli.options import gathered, with_options
 from labelwise.numerics.errors import InputError, LabelwiseError, explaining_disk_errors
 
 app = typer.Typer(
@@ -50,7 +50,7 @@ def demo(
     ),
 ) -> None:
     """Build a surrogate of the borehole model, and compare it with one from random labels."""
-    from labelwise._demo import run_demo
+    from labelwise.cli.demo import run_demo
 
     run_demo(out)
 
@@ -86,7 +86,7 @@ def label(
     **options: Any,
 ) -> None:
     """Take in a filled or partly filled sheet."""
-    from labelwise._commands import take_sheet
+    from labelwise.cli.commands import take_sheet
 
     take_sheet(study, file, gathered(options), correct=correct)
 
@@ -117,7 +117,7 @@ def predict(
     **options: Any,
 ) -> None:
     """Add NAME_pred, NAME_low, NAME_high (a 90% interval) and extrapolated to a table."""
-    from labelwise._commands import write_predictions
+    from labelwise.cli.commands import write_predictions
 
     write_predictions(study, file, out, gathered(options), network=network)
 
@@ -183,7 +183,7 @@ def serve(
     ] = None,
 ) -> None:
     """Start the dashboard, and run studies on a schedule until Ctrl-C."""
-    from labelwise.flows.serving import serve_studies
+    from labelwise.flows.serving.schedule import serve_studies
 
     serve_studies(studies, every=every, cron=cron, port=port)
 

@@ -1,0 +1,1 @@
+"""What Prefect's dashboard shows of a study."""

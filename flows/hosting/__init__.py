@@ -1,0 +1,1 @@
+"""Finding or starting the Prefect API that flows run against."""

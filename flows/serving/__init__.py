@@ -1,0 +1,1 @@
+"""`labelwise serve`: studies on a schedule."""
