@@ -12,11 +12,11 @@ from prefect.states import Completed
 
 from labelwise.flows.dashboard.artifacts import study_pages
 from labelwise.flows.dashboard.monitor import DashboardMonitor
+from labelwise.flows.dashboard.runs import printable
 from labelwise.flows.engine import (
     as_task,
     deployed_job,
     failed,
-    printable,
     require_absolute,
     run_name,
 )

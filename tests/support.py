@@ -19,6 +19,7 @@ from labelwise.tasks.runtime.job import Job
 from labelwise.tasks.runtime.monitor import Monitor
 from labelwise.tasks.runtime.session import running
 
+ROOT = Path(__file__).parents[1]
 LABELWISE = [sys.executable, "-m", "labelwise"]
 
 

@@ -19,7 +19,7 @@ from prefect.runtime import flow_run
 from prefect.settings import temporary_settings
 
 from labelwise.flows.dashboard.artifacts import Page, study_key, text
-from labelwise.flows.engine import mark_crashed, printable, unfinished_runs
+from labelwise.flows.dashboard.runs import mark_crashed, printable, unfinished_runs
 from labelwise.flows.hosting.server import ANSWER_SECONDS, without_credentials
 from labelwise.numerics.errors import LabelwiseError
 from labelwise.storage.study.folder import Study

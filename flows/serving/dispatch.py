@@ -28,7 +28,7 @@ from prefect.states import Cancelled, Pending
 from prefect.types.entrypoint import EntrypointType
 
 from labelwise.flows.dashboard.artifacts import study_key
-from labelwise.flows.engine import mark_crashed, printable, unfinished_runs
+from labelwise.flows.dashboard.runs import mark_crashed, printable, unfinished_runs
 from labelwise.flows.hosting.server import impatient_client
 from labelwise.flows.study import study_flow
 from labelwise.numerics.errors import LabelwiseError

@@ -7,7 +7,6 @@ import numpy as np
 from labelwise.numerics.analysis.assessment import calibrate_mass, residual_sizes
 from labelwise.numerics.arrays import Floats, RowFunction, stream
 from labelwise.numerics.features.warping import input_warp
-from labelwise.numerics.goals.variance_reduction import choose_batch
 from labelwise.numerics.models.committee import DEFAULT_WIDTH, GradientKernel, initial_weights
 from labelwise.numerics.models.ensemble import (
     Family,
@@ -21,7 +20,7 @@ from labelwise.numerics.models.gp.posterior import EXACT_LABELS, Covariance, con
 from labelwise.numerics.models.network import Activation
 from labelwise.numerics.models.predictor import Predictor
 
-__all__ = ["Family", "Predictor", "choose_batch", "fit_predictor", "prior_features", "round_sizes"]
+__all__ = ["Family", "Predictor", "fit_predictor", "prior_features", "round_sizes"]
 
 _MOST_FEATURES = 256
 _SCORE_ANCHORS = 160

@@ -9,7 +9,8 @@ import numpy as np
 from labelwise.numerics.arrays import Floats, Ints, RowFunction, stream
 from labelwise.numerics.errors import InputError
 from labelwise.numerics.goals.feasibility import success_chances
-from labelwise.numerics.models.learner import Predictor, choose_batch
+from labelwise.numerics.goals.variance_reduction import choose_batch
+from labelwise.numerics.models.learner import Predictor
 from labelwise.numerics.models.network import soft_clip
 from labelwise.numerics.sampling import bss, sequential
 from labelwise.numerics.sampling.balancing import balanced_sample

@@ -7,12 +7,10 @@ import signal
 import socket
 import subprocess
 import threading
-import time
-from xml.etree import ElementTree
 
 import httpx
 import pytest
-from markdown_it import MarkdownIt
+from dashboard_client import GATED, Api, cells, rendered
 from support import LABELWISE, command_line, make_pool, save, wait_until
 
 from labelwise.flows.dashboard.artifacts import study_key, table, text
@@ -20,53 +18,11 @@ from labelwise.storage.study.folder import Study
 from labelwise.tasks.progress.status import status_of
 
 AWKWARD = "a|b <b>é</b> *{x}* [l](http://x) `c` \\ &amp; _u_"
-# A simulator that answers only once the file "go" exists.
-GATED = "sh -c 'touch called; until test -e go; do sleep 0.05; done; echo $0' {a}"
-
-
-class Api:
-    """Task runs, logs and events reach the database a little after a run ends."""
-
-    def __init__(self, url):
-        self.url = url
-        self.http = httpx.Client(base_url=url, trust_env=False, timeout=60)
-
-    def find(self, kind, **query):
-        return self.http.post(f"/{kind}/filter", json=query).raise_for_status().json()
-
-    def until(self, condition):
-        return wait_until(lambda: condition() or time.sleep(0.2))
-
-    def runs(self, study, *states):
-        found = self.find("flow_runs", sort="START_TIME_ASC")
-        ours = [run for run in found if run["parameters"].get("study") == str(study)]
-        return [run for run in ours if not states or run["state_name"] in states]
-
-    def of_run(self, kind, run):
-        if kind == "logs":
-            return self.find(kind, logs={"flow_run_id": {"any_": [run["id"]]}})
-        return self.find(kind, flow_runs={"id": {"any_": [run["id"]]}})
-
-    def artifacts(self, run):
-        return {each["key"].split("-")[0]: each for each in self.of_run("artifacts", run)}
-
-    def events(self, study):
-        resource = {"id": [f"labelwise.study.{study_key(Study(study))}"]}
-        found = self.find("events", filter={"resource": resource, "order": "ASC"})["events"]
-        return [(each["event"].removeprefix("labelwise.study."), each["payload"]) for each in found]
 
 
 @pytest.fixture
 def api(prefect_server):
     return Api(prefect_server)
-
-
-def rendered(markdown):
-    return ElementTree.fromstring(f"<div>{MarkdownIt().enable('table').render(markdown)}</div>")
-
-
-def cells(markdown):
-    return [[cell.text for cell in row] for row in rendered(markdown).iter("tr")]
 
 
 @contextlib.contextmanager

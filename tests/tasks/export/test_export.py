@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import pandas as pd
 import pytest
-from support import command_line, make_pool, run_study, save
+from support import ROOT, command_line, make_pool, run_study, save
 
 import labelwise
 from labelwise.numerics.features.encoding import Operation
@@ -18,7 +18,7 @@ from labelwise.storage.study.folder import Study
 from labelwise.tasks.export.network import export_network
 from labelwise.tasks.model.stored_model import load_model, save_model
 
-DOC = (Path(__file__).parents[1] / "docs" / "export.md").read_text(encoding="utf-8")
+DOC = (ROOT / "docs" / "export.md").read_text(encoding="utf-8")
 NUMPY_CODE, ONNX_CODE, _ = re.findall(r"```python\n(.*?)```", DOC, re.DOTALL)
 
 

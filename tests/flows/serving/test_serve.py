@@ -9,8 +9,8 @@ import subprocess
 import pandas as pd
 import psutil
 import pytest
+from dashboard_client import GATED, Api
 from support import LABELWISE, command_line, make_pool, run_study, save, truth, wait_until
-from test_monitoring import GATED, Api
 
 from labelwise.flows.serving.schedule import serve_studies
 from labelwise.numerics.errors import InputError

@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import command_line, make_pool, run_study, save, truth
+from support import ROOT, command_line, make_pool, run_study, save, truth
 
 import labelwise
 from labelwise.cli import options as _options
 from labelwise.storage.study.settings import Settings
 
-DOCS = Path(__file__).parent.parent / "docs"
+DOCS = ROOT / "docs"
 
 
 def test_every_setting_is_a_documented_flag():

@@ -1,15 +1,14 @@
 import re
 import shlex
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from support import command_line
+from support import ROOT, command_line
 
 import labelwise
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = ROOT / "examples"
 
 
 def test_the_commands_of_the_flights_example(tmp_path, prefect_server):

@@ -6,18 +6,17 @@ import os
 import subprocess
 import sys
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import zarr
-from support import Recorder, make_pool, run_study, save, wait_until
-from test_monitoring import Api, cells
+from dashboard_client import Api, cells
+from support import ROOT, Recorder, make_pool, run_study, save, wait_until
 
 from labelwise.storage.study.folder import Study
 from labelwise.tasks.progress.status import status_of
 from labelwise.tasks.runtime.guard import Guarded
 
-PREFECT_FILE = Path(__file__).parents[1] / "deployments/prefect.yaml"
+PREFECT_FILE = ROOT / "deployments/prefect.yaml"
 
 
 @contextlib.contextmanager

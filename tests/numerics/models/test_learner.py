@@ -5,12 +5,12 @@ import pickle
 import numpy as np
 import pytest
 
-from labelwise.numerics.goals import variance_reduction as acquisition
+from labelwise.numerics.goals import variance_reduction
+from labelwise.numerics.goals.variance_reduction import choose_batch
 from labelwise.numerics.models import committee, ensemble
 from labelwise.numerics.models.gp import posterior
 from labelwise.numerics.models.learner import (
     Predictor,
-    choose_batch,
     fit_predictor,
     prior_features,
     round_sizes,
@@ -239,8 +239,8 @@ def test_greedy_picks_match_a_direct_computation(fitted):
 
 @pytest.mark.parametrize("count", [1, 40, 200, 600, 900])
 def test_a_batch_has_exactly_the_rows_asked_for(monkeypatch, fitted, count):
-    monkeypatch.setattr(acquisition, "_SHORTLIST", 128)
-    monkeypatch.setattr(acquisition, "_MOST_GREEDY_PICKS", 64)
+    monkeypatch.setattr(variance_reduction, "_SHORTLIST", 128)
+    monkeypatch.setattr(variance_reduction, "_MOST_GREEDY_PICKS", 64)
     positions, mass = choose(list(fitted.values()), POOL[100:], count, POOL[:100])
     assert len(set(positions)) == len(positions) == min(count, 600)
     assert mass.min() > 0

@@ -6,13 +6,12 @@ import signal
 import subprocess
 import sys
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import psutil
 import pytest
-from support import LABELWISE, command_line, make_pool, run_study, save, wait_until
+from support import LABELWISE, ROOT, command_line, make_pool, run_study, save, wait_until
 
 import labelwise
 from labelwise.storage.study.folder import Study
@@ -133,7 +132,7 @@ def test_a_full_disk_harms_no_label(tmp_path):
     run_study(tmp_path / "study", budget=20, family="linear", **prepare(tmp_path, 200))
     study = Study(tmp_path / "study")
     room = study.ledger.path.stat().st_size + 1000
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
     program = [sys.executable, "-B", "-c", FILL_THE_DISK, study.path, str(room)]
     full = subprocess.run(program, env=environment, capture_output=True, text=True)
     assert full.stderr.startswith("The disk is full"), full.stderr

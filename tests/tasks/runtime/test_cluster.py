@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 import zarr
 from distributed import Client
-from support import Recorder, command_line, make_pool, run_study, save, truth, wait_until
+from support import ROOT, Recorder, command_line, make_pool, run_study, save, truth, wait_until
 
 import labelwise
 from labelwise import InputError
@@ -120,11 +120,11 @@ def test_a_worker_of_another_version_is_refused(scheduler, tmp_path):
 
 @pytest.mark.parametrize("edit", ["# another commit", "del _source_digest"])
 def test_a_worker_of_another_commit_is_refused(scheduler, tmp_path, edit):
-    root = Path(__file__).parents[1]
+    root = ROOT
     shutil.copytree(root / "api", tmp_path / "labelwise")
     for package in ("flows", "tasks", "storage", "numerics"):
         shutil.copytree(root / package, tmp_path / "labelwise" / package)
-    with (tmp_path / "labelwise" / "tasks" / "cluster.py").open("a") as file:
+    with (tmp_path / "labelwise" / "tasks" / "runtime" / "cluster.py").open("a") as file:
         print(edit, file=file)
     with workers(scheduler, 1, cwd=tmp_path), pytest.raises(InputError, match="runs other code"):
         labelwise.select(X[:99], budget=9, scheduler=scheduler)

@@ -1,11 +1,11 @@
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 from sklearn.linear_model import LinearRegression
 from sklearn.preprocessing import PolynomialFeatures
 from sklearn.utils.estimator_checks import check_estimator
+from support import ROOT
 
 import labelwise
 from labelwise import LabelwiseRegressor
@@ -29,7 +29,7 @@ def test_the_docs_example_predicts_as_learn_does():
     X, y = problem()
     X = np.column_stack([X * [1e-9, 1, 1e9] + [0, 1e4, 0], np.ones(len(X))])
     X[::7, 1] = np.nan
-    doc = (Path(__file__).parents[1] / "docs" / "export.md").read_text(encoding="utf-8")
+    doc = (ROOT / "docs" / "export.md").read_text(encoding="utf-8")
     scope = {"X": X, "y": y}
     options = {"family": "polynomial", "degree": 3, "sampler": "bss", "seed": 0, "width": 2}
     with pytest.warns(UserWarning, match="not used"):
