@@ -21,7 +21,7 @@ from labelwise.tasks.runtime.job import InMemory, Job
 from labelwise.tasks.runtime.monitor import Monitor
 from labelwise.tasks.runtime.session import running
 from labelwise.tasks.scoring.leverage import score_pool
-from labelwise.tasks.selection.budget import Order
+from labelwise.tasks.selection.budget import RoundPlan
 from labelwise.tasks.selection.rounds import choose_round
 
 INPUTS, DEGREE, BUDGET = 10, 3, 1000
@@ -158,7 +158,7 @@ def the_sampler():
 
 def choosing_seconds(size, inputs=INPUTS, budget=BUDGET):
     with stored(gaussian_pool(size, inputs), budget=budget) as (job, pool):
-        return seconds(choose_round, job, pool, Order(budget, []), score_pool(job, pool), None)
+        return seconds(choose_round, job, pool, RoundPlan(budget, []), score_pool(job, pool), None)
 
 
 def main():

@@ -25,7 +25,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Purse:
+class Budget:
     """What may be spent on new rows. `free` rows may be drawn, and cost nothing."""
 
     allowance: float
@@ -107,19 +107,21 @@ def bss_for_budget(
     proposals: Iterator[tuple[Ints, Floats]],
     *,
     dimension: int,
-    purse: Purse,
+    budget: Budget,
     affordable_draws: int,
     rng: np.random.Generator,
 ) -> Run:
-    """Algorithm 2, run on past Σβ = 1 until the purse is empty.
+    """Algorithm 2, run on past Σβ = 1 until the budget is empty.
 
     Running on only tightens the invariants. γ aims a little short of `affordable_draws`, and a
-    run that empties the purse early is drawn again with a larger γ.
+    run that empties the budget early is drawn again with a larger γ.
     """
     aim = 0.92 * affordable_draws
     while True:
         gamma = min(bss.gamma_for_draws(aim, dimension), _LARGEST_GAMMA)
-        draws = purse.spend(bss.barrier_draws(proposals, dimension=dimension, gamma=gamma, rng=rng))
+        draws = budget.spend(
+            bss.barrier_draws(proposals, dimension=dimension, gamma=gamma, rng=rng)
+        )
         sum_beta = sum(draw.beta for draw in draws)
         if sum_beta >= 1 or gamma == _LARGEST_GAMMA:
             return tally(draws, gamma=gamma, dimension=dimension)

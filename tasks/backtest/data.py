@@ -59,7 +59,7 @@ def read_labelled(settings: Settings, monitor: Monitor) -> Labelled:
     schema = Schema.model_validate(record.table_schema)
     most = max(MOST_ROWS, _ROWS_PER_LABEL * int(settings.budget or 0))
     rng, rows, labelled = stream(settings.seed, "backtest sample"), 0, 0
-    kept = np.empty((0, len(schema.columns) + 2))  # the inputs, the label and a lottery ticket
+    kept = np.empty((0, len(schema.columns) + 2))  # the inputs, the label and a thinning ticket
     with monitor.bar("Reading the file", None) as advance:
         for batch in batches:
             raw, labels = to_raw(schema, batch, grow=True), batch.numbers(target)

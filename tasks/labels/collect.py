@@ -15,7 +15,7 @@ from labelwise.storage.study.ledger import Entry
 from labelwise.tasks.labels.calls.dispatch import Caller, Request, call_all
 from labelwise.tasks.labels.sources.lookup import look_up
 from labelwise.tasks.labels.sources.sheet import write_requests
-from labelwise.tasks.progress.labels import Standing, standing_of
+from labelwise.tasks.progress.labels import Progress, progress_of
 from labelwise.tasks.runtime.job import Job
 
 # Failures in a row that mean a broken source: before its first label, and after.
@@ -36,20 +36,20 @@ def caller_of(job: Job) -> Caller:
 
 def collect_labels(job: Job, pool: Pool) -> int:
     """Return how many rows still wait for people."""
-    settings, standing = job.settings, standing_of(job.study, job.settings)
+    settings, progress = job.settings, progress_of(job.study, job.settings)
     if settings.by_people and job.given.oracle is None:
-        write_requests(job, pool, standing)
-        return len(standing.pending)
-    if not standing.pending:
+        write_requests(job, pool, progress)
+        return len(progress.pending)
+    if not progress.pending:
         return 0
     if job.given.oracle is not None:
-        _record_table(job, standing, "oracle", _ask_oracle(job, standing.pending))
+        _record_table(job, progress, "oracle", _ask_oracle(job, progress.pending))
     elif settings.labels:
-        _record_table(job, standing, "labels", look_up(job, pool, standing.pending))
+        _record_table(job, progress, "labels", look_up(job, pool, progress.pending))
     else:
-        _call(job, pool, standing)
-    after = standing_of(job.study, job.settings)
-    if failed := after.failed - standing.failed:
+        _call(job, pool, progress)
+    after = progress_of(job.study, job.settings)
+    if failed := after.failed - progress.failed:
         cause = _cause(after.labels.failed[min(failed)])
         job.monitor.event("labels-failed", failed=len(failed), cause=cause)
     return 0
@@ -60,20 +60,20 @@ def _cause(entry: Entry) -> str:
 
 
 def _entry(
-    standing: Standing, row: int, source: str, values: Mapping[str, float], error: str | None
+    progress: Progress, row: int, source: str, values: Mapping[str, float], error: str | None
 ) -> Entry:
-    row_id = standing.row_ids[row]
+    row_id = progress.row_ids[row]
     if values:
         return Entry(kind="label", row=row, row_id=row_id, source=source, values=dict(values))
     return Entry(kind="failed", row=row, row_id=row_id, source=source, error=error)
 
 
-def _record_table(job: Job, standing: Standing, source: str, table: Floats) -> None:
+def _record_table(job: Job, progress: Progress, source: str, table: Floats) -> None:
     entries = []
-    for row, labels in zip(standing.pending, table.tolist(), strict=True):
+    for row, labels in zip(progress.pending, table.tolist(), strict=True):
         named = zip(job.settings.target, labels, strict=True)
         values = {target: label for target, label in named if np.isfinite(label)}
-        entries.append(_entry(standing, row, source, values, f"the {source} gave no value for it"))
+        entries.append(_entry(progress, row, source, values, f"the {source} gave no value for it"))
     job.study.ledger.append(entries)
     _stop_if_broken(job, source)
 
@@ -111,32 +111,32 @@ def _is_by_name(answer: object) -> bool:
     return isinstance(answer, Mapping) or hasattr(answer, "columns")
 
 
-def _call(job: Job, pool: Pool, standing: Standing) -> None:
+def _call(job: Job, pool: Pool, progress: Progress) -> None:
     source = "command" if job.settings.command else "oracle"
     parallel = job.settings.parallel or (job.compute.slots if job.compute.client else 1)
-    requests = _unanswered(job, _requests(job, pool, standing))
+    requests = _unanswered(job, _requests(job, pool, progress))
     calls = call_all(caller_of(job), requests, parallel=parallel, client=job.compute.client)
-    with job.monitor.bar("Collecting labels", len(standing.pending)) as advance, closing(calls):
+    with job.monitor.bar("Collecting labels", len(progress.pending)) as advance, closing(calls):
         for outcome in calls:
             job.study.ledger.append(
-                [_entry(standing, outcome.row, source, outcome.values, outcome.error)]
+                [_entry(progress, outcome.row, source, outcome.values, outcome.error)]
             )
             advance(1)
             if not outcome.values:
                 _stop_if_broken(job, source)
 
 
-def _requests(job: Job, pool: Pool, standing: Standing) -> list[Request]:
-    rows = np.array(standing.pending, dtype=np.int64)
+def _requests(job: Job, pool: Pool, progress: Progress) -> list[Request]:
+    rows = np.array(progress.pending, dtype=np.int64)
     requests = []
     for row, (text, values) in zip(
-        standing.pending, pool.describe(rows, job.gather(pool.array, rows)), strict=True
+        progress.pending, pool.describe(rows, job.gather(pool.array, rows)), strict=True
     ):
         # A program expects 1234.5, whatever the file's separators and units.
         for name, value in values.items():
             if value is None or (isinstance(value, float) and not _reads_as(text[name], value)):
                 text[name] = cell_text(value)
-        requests.append(Request(row, standing.row_ids[row], text, values))
+        requests.append(Request(row, progress.row_ids[row], text, values))
     return requests
 
 

@@ -10,7 +10,7 @@ from labelwise.storage.pool.stored import Pool
 from labelwise.storage.tables import Column
 from labelwise.tasks.model.fitting import Fit
 from labelwise.tasks.model.weighting import certify_rounds
-from labelwise.tasks.progress.labels import Standing
+from labelwise.tasks.progress.labels import Progress
 from labelwise.tasks.runtime.job import Job
 from labelwise.tasks.scoring.leverage import Scoring
 from labelwise.tasks.selection.budget import gave_up
@@ -20,25 +20,25 @@ _SIGNIFICANCE = 0.02
 
 
 def final_certificate(
-    job: Job, fixed: Scoring | None, fit: Fit, standing: Standing
+    job: Job, fixed: Scoring | None, fit: Fit, progress: Progress
 ) -> tuple[Certificate | None, str]:
     """The certificate of the rows that were fitted, and what it means."""
     if fixed is None:
-        first = next((each.certificate for each in standing.rounds if each.certificate), None)
+        first = next((each.certificate for each in progress.rounds if each.certificate), None)
         return first, (
             f"No error bound follows: the {job.settings.family} family adapts to the labels, which "
             "is outside the paper's guarantee. --sampler bss gives a certified polynomial fit."
         )
     training = fit.training
     conditions = {
-        "some chosen rows got no label": bool(standing.failed),
-        "some chosen rows still wait for a label": bool(standing.pending),
+        "some chosen rows got no label": bool(progress.failed),
+        "some chosen rows still wait for a label": bool(progress.pending),
         "labels that the sampler did not choose are fitted too": training.brought.any(),
         "some rows lack one of the targets": np.isnan(training.labels).any(),
         "--target-error lets the labels decide when to stop": job.settings.target_error,
     }
     certificate = certify_rounds(
-        standing.rounds,
+        progress.rounds,
         fixed.vectors(training.raw),
         training.weights,
         family_key=fixed.basis.key,
@@ -47,18 +47,18 @@ def final_certificate(
     return certificate, certificate.statement
 
 
-def failure_warnings(job: Job, pool: Pool, standing: Standing) -> list[str]:
-    if not standing.failed:
+def failure_warnings(job: Job, pool: Pool, progress: Progress) -> list[str]:
+    if not progress.failed:
         return []
-    failed = sorted(standing.failed)
-    causes = Counter((standing.labels.failed[row].error or "").partition("\n")[0] for row in failed)
-    fate = "so many that no more were tried" if gave_up(standing) else "and others took their place"
+    failed = sorted(progress.failed)
+    causes = Counter((progress.labels.failed[row].error or "").partition("\n")[0] for row in failed)
+    fate = "so many that no more were tried" if gave_up(progress) else "and others took their place"
     warnings = [
         f"{len(failed):,} rows got no label, {fate}. Most often, "
         f"{causes.most_common(1)[0][0].rstrip('.')}. ledger.jsonl keeps each error."
     ]
-    if len(failed) >= _FEWEST_FAILURES and standing.bought:
-        raw = job.gather(pool.array, np.array([*failed, *sorted(standing.bought)]))
+    if len(failed) >= _FEWEST_FAILURES and progress.bought:
+        raw = job.gather(pool.array, np.array([*failed, *sorted(progress.bought)]))
         if place := _where_they_cluster(
             pool.schema.columns, raw[: len(failed)], raw[len(failed) :]
         ):

@@ -11,8 +11,8 @@ from labelwise.numerics.models.learner import Predictor, fit_predictor
 from labelwise.numerics.models.least_squares import weighted_least_squares
 from labelwise.storage.pool.stored import Pool
 from labelwise.storage.records import Arrays, key_of, nest, read_checkpoint, unnest, write_arrays
-from labelwise.tasks.model.training import Training, training_set
-from labelwise.tasks.progress.labels import Standing, standing_of
+from labelwise.tasks.model.training import TrainingSet, training_set
+from labelwise.tasks.progress.labels import Progress, progress_of
 from labelwise.tasks.runtime.job import Job
 from labelwise.tasks.scoring.leverage import Scoring
 
@@ -50,7 +50,7 @@ class Fit:
     """A target with no label yet is absent from `targets`."""
 
     key: str
-    training: Training
+    training: TrainingSet
     targets: dict[str, TargetFit]
 
     def errors(self) -> dict[str, tuple[int, float]]:
@@ -81,10 +81,10 @@ class BasisFit:
         return np.concatenate([np.empty(0), *parts])
 
 
-def fit_key(job: Job, pool: Pool, scoring: Scoring | None, standing: Standing, final: bool) -> str:
+def fit_key(job: Job, pool: Pool, scoring: Scoring | None, progress: Progress, final: bool) -> str:
     settings = job.settings
-    rounds = [(each.rows, each.fit_key) for each in standing.rounds]
-    shared = (pool.record.key, standing.key, settings.target, settings.seed, rounds)
+    rounds = [(each.rows, each.fit_key) for each in progress.rounds]
+    shared = (pool.record.key, progress.key, settings.target, settings.seed, rounds)
     if scoring is not None and settings.fixed_family:
         return key_of(shared, scoring.basis.key)
     return key_of(shared, settings.family, settings.family_shape, final)
@@ -92,11 +92,11 @@ def fit_key(job: Job, pool: Pool, scoring: Scoring | None, standing: Standing, f
 
 def fit_labels(job: Job, pool: Pool, scoring: Scoring | None, *, final: bool) -> Fit:
     """A fixed family needs its `scoring`. A fit that is not `final` may be cheaper."""
-    standing = standing_of(job.study, job.settings)
-    key = fit_key(job, pool, scoring, standing, final)
-    training = _weighted(job, scoring, training_set(job, pool, standing))
+    progress = progress_of(job.study, job.settings)
+    key = fit_key(job, pool, scoring, progress, final)
+    training = _weighted(job, scoring, training_set(job, pool, progress))
     if not (targets := _stored_fits(job, key)):
-        last_key = next((each.fit_key for each in reversed(standing.rounds) if each.fit_key), None)
+        last_key = next((each.fit_key for each in reversed(progress.rounds) if each.fit_key), None)
         earlier = _stored_fits(job, last_key, pool_key=pool.record.key)
         arrays: Arrays = {}
         names = [
@@ -123,7 +123,7 @@ def learning_curve(
     """Estimated RMSE by label count: from the rounds, else from random parts of the labels."""
     if (now := fit.errors().get(name)) is None:
         return []
-    rounds = standing_of(job.study, job.settings).rounds
+    rounds = progress_of(job.study, job.settings).rounds
     points = dict(each.errors_before[name] for each in rounds if name in each.errors_before)
     if not any(count <= 0.8 * now[0] for count in points):
         fitter = Fitter(job, pool, scoring, fit.training, name)
@@ -150,7 +150,7 @@ class Fitter:
     job: Job
     pool: Pool
     scoring: Scoring | None
-    training: Training
+    training: TrainingSet
     target: str
 
     @property
@@ -207,7 +207,7 @@ class Fitter:
         return TargetFit(predictor, assessment, labels, held_out)
 
 
-def _weighted(job: Job, scoring: Scoring | None, training: Training) -> Training:
+def _weighted(job: Job, scoring: Scoring | None, training: TrainingSet) -> TrainingSet:
     """In least squares, a row that was not drawn must not outweigh the pool by its leverage."""
     if scoring is not None and job.settings.fixed_family and training.brought.any():
         basis = scoring.basis.function(training.raw[training.brought])

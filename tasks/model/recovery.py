@@ -16,16 +16,16 @@ from labelwise.storage.study.outcome import ErrorEstimate, Outcome, TargetOutcom
 from labelwise.tasks.model.caveats import failure_warnings, final_certificate
 from labelwise.tasks.model.fitting import BasisFit, Fit, TargetFit, learning_curve, prune_fits
 from labelwise.tasks.model.stored_model import StoredModel, load_model, save_model
-from labelwise.tasks.progress.labels import standing_of
+from labelwise.tasks.progress.labels import progress_of
 from labelwise.tasks.runtime.job import Job
 from labelwise.tasks.scoring.bases import OwnBasis
 from labelwise.tasks.scoring.leverage import Scoring
 
 
 def recover_model(job: Job, pool: Pool, scoring: Scoring | None, fit: Fit) -> StoredModel:
-    settings, standing = job.settings, standing_of(job.study, job.settings)
+    settings, progress = job.settings, progress_of(job.study, job.settings)
     shape = settings.model_dump(include={"activation", "width", "strict", "degree"})
-    key = key_of(fit.key, shape, sorted(standing.failed), len(standing.pending))
+    key = key_of(fit.key, shape, sorted(progress.failed), len(progress.pending))
     with suppress(DamagedError):
         if (stored := load_model(job.study.model_path)).outcome.key == key:
             return stored
@@ -47,17 +47,17 @@ def recover_model(job: Job, pool: Pool, scoring: Scoring | None, fit: Fit) -> St
             outcomes.append(_target_outcome(name, each, fixed, recovery, curve))
             networks.append(recovery.network)
             advance(1)
-    certificate, guarantee = final_certificate(job, fixed, fit, standing)
+    certificate, guarantee = final_certificate(job, fixed, fit, progress)
     own = fixed.basis.function if fixed else None
     model = StoredModel(
         outcome=Outcome(
             key=key,
-            labels_key=standing.key,
+            labels_key=progress.key,
             targets=outcomes,
             certificate=certificate,
             guarantee=guarantee,
             basis=fixed.summary() if fixed else None,
-            warnings=failure_warnings(job, pool, standing),
+            warnings=failure_warnings(job, pool, progress),
         ),
         schema=pool.schema,
         columns=pool.record.columns,

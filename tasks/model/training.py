@@ -7,12 +7,12 @@ import numpy as np
 from labelwise.numerics.arrays import Bools, Floats, Ints
 from labelwise.storage.pool.stored import Pool, raw_row
 from labelwise.tasks.model.weighting import combined_weights
-from labelwise.tasks.progress.labels import Standing
+from labelwise.tasks.progress.labels import Progress
 from labelwise.tasks.runtime.job import Job
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingSet:
     """`rows` is -1 outside the pool, and `labels` is (rows, targets) with NaN for a missing one."""
 
     rows: Ints
@@ -22,9 +22,9 @@ class Training:
     brought: Bools  # labelled by the user, not asked for
 
 
-def training_set(job: Job, pool: Pool, standing: Standing) -> Training:
-    targets, labels = job.settings.target, standing.labels
-    inside = np.array(sorted(standing.labelled), dtype=np.int64)
+def training_set(job: Job, pool: Pool, progress: Progress) -> TrainingSet:
+    targets, labels = job.settings.target, progress.labels
+    inside = np.array(sorted(progress.labelled), dtype=np.int64)
     outside = [
         entry for _, entry in sorted(labels.outside.items()) if entry.values.keys() & set(targets)
     ]
@@ -38,12 +38,12 @@ def training_set(job: Job, pool: Pool, standing: Standing) -> Training:
     )
     values = [labels.values[row] for row in inside.tolist()] + [entry.values for entry in outside]
     rows = np.append(inside, np.full(len(outside), -1))
-    brought = np.array([row not in standing.asked for row in rows.tolist()], dtype=bool)
-    weights = combined_weights(standing.rounds, rows, pool.rows)
+    brought = np.array([row not in progress.asked for row in rows.tolist()], dtype=bool)
+    weights = combined_weights(progress.rounds, rows, pool.rows)
     if brought.any():
         # Nothing is known of how they were chosen, so each counts as an average label.
         weights = (1 - brought.mean()) * weights + brought / len(rows)
-    return Training(
+    return TrainingSet(
         rows=rows,
         raw=raw,
         labels=np.array([[each.get(target, np.nan) for target in targets] for each in values]),

@@ -7,7 +7,7 @@ from labelwise.numerics.features.polynomial import basis_size
 from labelwise.tasks.labels.collect import caller_of
 from labelwise.tasks.labels.sources.lookup import open_labels
 from labelwise.tasks.pool.prepare import open_source, stored_pool
-from labelwise.tasks.progress.labels import standing_of
+from labelwise.tasks.progress.labels import progress_of
 from labelwise.tasks.runtime.job import Job
 from labelwise.tasks.scoring.bases import LARGEST_BASIS, check_basis_size
 
@@ -28,11 +28,11 @@ def preflight(job: Job) -> None:
         if basis_size(inputs // 2, settings.degree) > LARGEST_BASIS:
             what = f"Degree {settings.degree} in {inputs} inputs"
             check_basis_size(basis_size(inputs, settings.degree), what)
-    standing = standing_of(job.study, settings)
-    may_buy = standing.pending or standing.budget is None or standing.spent < standing.budget
+    progress = progress_of(job.study, settings)
+    may_buy = progress.pending or progress.budget is None or progress.spent < progress.budget
     if (
         settings.known
-        and not standing.known
+        and not progress.known
         and not Path(job.study.locate(settings.known)).exists()
     ):
         raise InputError(f"{settings.known} does not exist. Check the path given to --known.")

@@ -14,7 +14,7 @@ from labelwise.tasks.model.fitting import fit_labels
 from labelwise.tasks.model.recovery import recover_model
 from labelwise.tasks.pipeline.repair import with_repairs
 from labelwise.tasks.pool.prepare import prepare_pool
-from labelwise.tasks.progress.labels import standing_of
+from labelwise.tasks.progress.labels import progress_of
 from labelwise.tasks.runtime.job import Job
 from labelwise.tasks.scoring.leverage import Scoring, score_pool
 from labelwise.tasks.selection import budget as orders
@@ -50,7 +50,7 @@ def select_only(job: Job) -> Round:
     """The first round of a study, with no label source behind it."""
     stages = _Stages(job, directly)
     stages.check_budget()
-    order = orders.next_order(job, stages.pool, stages.dimension())
+    order = orders.plan_round(job, stages.pool, stages.dimension())
     request = choose_round(job, stages.pool, order, stages.scoring(), None) if order else None
     if request is None:
         raise InputError("The budget pays for no row. Raise it.")
@@ -97,7 +97,7 @@ class _Stages:
         return "waiting" if waiting else "done"
 
     def finish(self, *, waiting: bool) -> None:
-        job, in_hand = self.job, standing_of(self.job.study, self.job.settings).in_hand
+        job, in_hand = self.job, progress_of(self.job.study, self.job.settings).in_hand
         if waiting and in_hand < max(FEWEST_LABELS, self.dimension()):
             return
         if not in_hand:
@@ -111,19 +111,19 @@ class _Stages:
 
     def _collect(self) -> bool:
         """Whether rows are left waiting for people."""
-        standing = standing_of(self.job.study, self.job.settings)
-        name = f"Collect labels, round {len(standing.rounds)}"
-        return bool(standing.pending and self.stage(name, collect_labels)(self.job, self.pool))
+        progress = progress_of(self.job.study, self.job.settings)
+        name = f"Collect labels, round {len(progress.rounds)}"
+        return bool(progress.pending and self.stage(name, collect_labels)(self.job, self.pool))
 
     def _choose(self) -> bool:
         """Whether another round was asked for."""
         job, pool, settings = self.job, self.pool, self.job.settings
-        order = orders.next_order(job, pool, self.dimension())
+        order = orders.plan_round(job, pool, self.dimension())
         if order is None:
             return False
-        standing, steered, fit = standing_of(job.study, settings), steers_by_labels(job), None
-        number = len(standing.rounds) + 1
-        if steered or (settings.target_error and standing.in_hand > self.dimension()):
+        progress, steered, fit = progress_of(job.study, settings), steers_by_labels(job), None
+        number = len(progress.rounds) + 1
+        if steered or (settings.target_error and progress.in_hand > self.dimension()):
             fit_stage = self.stage(f"Fit before round {number}", fit_labels)
             fit = fit_stage(job, pool, self.fixed_scoring(), final=False)
             if fit.meets(settings.target_error):

@@ -97,7 +97,7 @@ def _rehearse(job: Job, source: Source, stopwatch: Stopwatch) -> Plan:
     epsilon = job.settings.epsilon or 0.1
     draws = _draws_for(epsilon, scoring) if fixed else {}
     labels = _labels(job, pool, draws, scan.rows)
-    order = orders.next_order(job, pool, fixed)
+    order = orders.plan_round(job, pool, fixed)
     is_split = order is not None and (order.allowance or 0) < 0.999 * (job.settings.budget or 0)
     rounds = 1 + (len(order.milestones) + 1 if order and is_split else 0)
     rehearsal = Rehearsal(

@@ -9,7 +9,7 @@ from labelwise.storage.study.settings import Settings
 
 
 @dataclass(frozen=True)
-class Standing:
+class Progress:
     rounds: list[Round]
     labels: Labels
     # Every row that was asked for, with its price, in the order of asking.
@@ -35,7 +35,7 @@ class Standing:
         return len(self.bought) + self.known
 
 
-def standing_of(study: Study, settings: Settings) -> Standing:
+def progress_of(study: Study, settings: Settings) -> Progress:
     rounds, labels = study.rounds(), study.ledger.read()
     asked = {row: cost for each in rounds for row, cost in zip(each.rows, each.costs, strict=True)}
     labelled = labels.labelled(settings.target)
@@ -48,7 +48,7 @@ def standing_of(study: Study, settings: Settings) -> Standing:
     }
     # A failed row frees its place in a count of labels, but what it cost is gone.
     spent = sum(asked[row] for row in sorted(bought | failed)) if settings.cost else len(bought)
-    return Standing(
+    return Progress(
         rounds=rounds,
         labels=labels,
         asked=asked,

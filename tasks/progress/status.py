@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from labelwise.storage.pool.record import Feature, Growth, read_pool_record
 from labelwise.storage.study.folder import State, Study
 from labelwise.storage.study.outcome import Outcome, TargetOutcome, read_outcome
-from labelwise.tasks.progress.labels import standing_of
+from labelwise.tasks.progress.labels import progress_of
 
 
 class LabelCounts(BaseModel):
@@ -40,7 +40,7 @@ class Status(BaseModel):
 
 def status_of(study: Study) -> Status:
     settings = study.manifest().settings
-    standing, run = standing_of(study, settings), study.last_run()
+    progress, run = progress_of(study, settings), study.last_run()
     record, outcome = read_pool_record(study.path), read_outcome(study.model_path)
     return Status(
         study=str(study.path),
@@ -50,18 +50,18 @@ def status_of(study: Study) -> Status:
         features=record.features if record else [],
         growth=record.growth if record else [],
         labels=LabelCounts(
-            budget=None if standing.budget is None else _plain(standing.budget),
-            have=len(standing.bought),
-            pending=len(standing.pending),
-            failed=len(standing.failed),
-            known=standing.known,
-            spent=_plain(standing.spent),
+            budget=None if progress.budget is None else _plain(progress.budget),
+            have=len(progress.bought),
+            pending=len(progress.pending),
+            failed=len(progress.failed),
+            known=progress.known,
+            spent=_plain(progress.spent),
         ),
         cost_column=settings.cost,
         target_error=settings.target_error,
-        rounds=len(standing.rounds),
+        rounds=len(progress.rounds),
         model=outcome,
-        model_is_stale=outcome is not None and outcome.labels_key != standing.key,
+        model_is_stale=outcome is not None and outcome.labels_key != progress.key,
     )
 
 

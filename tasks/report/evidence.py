@@ -17,7 +17,7 @@ from labelwise.storage.study.folder import Study
 from labelwise.storage.study.settings import Settings
 from labelwise.tasks.model.stored_model import StoredModel, load_model
 from labelwise.tasks.model.weighting import combined_weights
-from labelwise.tasks.progress.labels import Standing
+from labelwise.tasks.progress.labels import Progress
 from labelwise.tasks.runtime.compute import Compute
 from labelwise.tasks.runtime.job import Job
 from labelwise.tasks.runtime.monitor import Monitor
@@ -45,7 +45,7 @@ class Evidence:
 
     study: Study
     settings: Settings
-    standing: Standing
+    progress: Progress
 
     def __post_init__(self) -> None:
         self._importance: dict[int, Floats] = {}
@@ -87,7 +87,7 @@ class Evidence:
 
     def eigenvalues(self, certificate: Certificate) -> Floats | None:
         """The whole spectrum, if the stored whitening and rows still give the certificate's."""
-        rounds, chosen = self.standing.rounds, self.chosen
+        rounds, chosen = self.progress.rounds, self.chosen
         if certificate.dimension > _LARGEST_SPECTRUM:
             return None
         own = [index for index, each in enumerate(rounds) if each.certificate == certificate]
@@ -96,7 +96,7 @@ class Evidence:
         basis = family_basis(Job(self.study, self.settings, Compute(), Monitor()), self.pool)
         kept = np.isin(chosen.rows, [row for each in rounds for row in each.weights])
         if not own:  # the certificate of the rows that were fitted
-            kept &= np.isin(chosen.rows, list(self.standing.labelled))
+            kept &= np.isin(chosen.rows, list(self.progress.labelled))
         if header.get("key") != basis.key or kept.sum() != certificate.labels:
             return None
         roots = np.sqrt(combined_weights(rounds, chosen.rows[kept], self.pool.rows))
@@ -127,7 +127,7 @@ class Evidence:
         return self._importance[target]
 
     def _readable_rows(self) -> Ints:
-        rows = np.array(sorted(self.standing.asked), dtype=np.int64)
+        rows = np.array(sorted(self.progress.asked), dtype=np.int64)
         rows = rows[rows < self.pool.rows]
         blocks = rows // self.pool.array.block_rows
         kept = stream(0, "report").permutation(np.unique(blocks))[:MOST_BLOCKS]

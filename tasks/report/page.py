@@ -24,7 +24,7 @@ from labelwise.storage.records import (
 from labelwise.storage.study.folder import LastRun, State, Study
 from labelwise.storage.study.settings import PATH_OPTIONS, Settings
 from labelwise.tasks.progress import status as words
-from labelwise.tasks.progress.labels import Standing, standing_of
+from labelwise.tasks.progress.labels import Progress, progress_of
 from labelwise.tasks.progress.status import Status
 
 _TEMPLATE = Path(__file__).with_name("report.html.jinja")
@@ -39,9 +39,9 @@ def write_report(study: Study, *, state: State | None = None) -> Path:
     `state` is how a run that still holds the study is ending.
     """
     settings = study.manifest().settings
-    status, standing = _status(study, state), standing_of(study, settings)
+    status, progress = _status(study, state), progress_of(study, settings)
     record, template = read_pool_record(study.path), _TEMPLATE.read_text(encoding="utf-8")
-    facts = _facts(study, settings, status, standing, record)
+    facts = _facts(study, settings, status, progress, record)
     scored, _ = read_checkpoint(study.scores_folder / "leverage.npz") or ({}, {})
     key = key_of(FORMAT, template, repr(facts), record and record.key, scored)
     before = study.report_path.read_bytes() if study.report_path.is_file() else b""
@@ -52,7 +52,7 @@ def write_report(study: Study, *, state: State | None = None) -> Path:
     from labelwise.tasks.report.evidence import Evidence
     from labelwise.tasks.report.panels import MOST_TARGETS, draw_sections
 
-    sections = draw_sections(Evidence(study, settings, standing), status, facts["certificate"])
+    sections = draw_sections(Evidence(study, settings, progress), status, facts["certificate"])
     # With no key, a plot that met a fault is tried again next time.
     faulty = any(panel.fault for _, panels in sections for panel in panels.values())
     page = (
@@ -87,14 +87,14 @@ def _status(study: Study, state: State | None) -> Status:
 
 
 def _facts(
-    study: Study, settings: Settings, status: Status, standing: Standing, record: PoolRecord | None
+    study: Study, settings: Settings, status: Status, progress: Progress, record: PoolRecord | None
 ) -> dict[str, Any]:
     """All that the page says in words and tables."""
     outcome = status.model
     warnings = [growth.statement for growth in status.growth[-1:] if growth.drifted]
     causes = Counter(
-        (standing.labels.failed[row].error or "no reason given").strip().partition("\n")[0][:300]
-        for row in sorted(standing.failed)
+        (progress.labels.failed[row].error or "no reason given").strip().partition("\n")[0][:300]
+        for row in sorted(progress.failed)
     )
     return {
         "name": study.name,
@@ -113,21 +113,21 @@ def _facts(
             {
                 "sampler": each.sampler,
                 "asked": len(each.rows),
-                "labelled": len(standing.bought.intersection(each.rows)),
-                "failed": len(standing.failed.intersection(each.rows)),
+                "labelled": len(progress.bought.intersection(each.rows)),
+                "failed": len(progress.failed.intersection(each.rows)),
                 "errors_before": each.errors_before,
             }
-            for each in standing.rounds
+            for each in progress.rounds
         ],
         "failures": causes.most_common(),
-        "certificate": _certificate(status, standing),
+        "certificate": _certificate(status, progress),
     }
 
 
-def _certificate(status: Status, standing: Standing) -> Certificate | None:
+def _certificate(status: Status, progress: Progress) -> Certificate | None:
     if status.model:
         return status.model.certificate
-    return next((each.certificate for each in reversed(standing.rounds) if each.certificate), None)
+    return next((each.certificate for each in reversed(progress.rounds) if each.certificate), None)
 
 
 def _environment(study: Study, settings: Settings) -> Environment:

@@ -56,7 +56,7 @@ def draw_sections(evidence: Evidence, status: Status, cert: Certificate | None) 
         )
         fits.append((f"How well {target.name} is predicted", fit))
         insides.append((f"Inside the model of {target.name}", inside))
-    if not evidence.standing.asked:
+    if not evidence.progress.asked:
         return [*fits, *insides]
     choice = _attempt(
         {
@@ -132,7 +132,7 @@ def _leverage(evidence: Evidence) -> Panel:
 
 
 def _coverage(evidence: Evidence) -> Panel:
-    pool, chosen, standing = evidence.pool, evidence.chosen, evidence.standing
+    pool, chosen, progress = evidence.pool, evidence.chosen, evidence.progress
     sample = pool.sample[:4000]
     raw, columns = np.concatenate([sample, chosen.raw]), _telling_columns(evidence)
     names = [pool.schema.columns[column].name for column in columns]
@@ -144,7 +144,7 @@ def _coverage(evidence: Evidence) -> Panel:
     else:
         points, scaled = _principal_axes(soft_clip(pool.encoding(raw), 5)), (False, False)
         names = ["the inputs' first principal axis", "their second"]
-    groups = {"labelled": standing.bought, "pending": standing.pending, "failed": standing.failed}
+    groups = {"labelled": progress.bought, "pending": progress.pending, "failed": progress.failed}
     own = points[len(sample) :]
     marked = {name: own[np.isin(chosen.rows, list(rows))] for name, rows in groups.items()}
     return Panel(
@@ -186,7 +186,7 @@ def _spectrum(evidence: Evidence, certificate: Certificate | None) -> Panel:
         f"How much of each direction the {certificate.labels:,} weighted rows carry, from "
         f"{low:.3g} to {high:.3g}; the pool itself gives 1."
     )
-    if not evidence.settings.fixed_family and len(evidence.standing.rounds) > 1:
+    if not evidence.settings.fixed_family and len(evidence.progress.rounds) > 1:
         caption += " Only the first round is shown."
     if certificate.barriers is None:
         caption += f" The {certificate.sampler} sampler has no barriers."
@@ -200,7 +200,7 @@ def _spectrum(evidence: Evidence, certificate: Certificate | None) -> Panel:
 
 
 def _shown(evidence: Evidence, count: int) -> str:
-    total = len(evidence.standing.asked)
+    total = len(evidence.progress.asked)
     return f" To keep the report quick, {count:,} of {total:,} chosen rows are shown." * (
         count < total
     )

@@ -13,7 +13,7 @@ from labelwise.storage.pool.stored import SAMPLE_CELLS, Pool
 from labelwise.storage.records import Arrays, joined
 from labelwise.tasks.runtime.job import Job
 from labelwise.tasks.scoring.leverage import RowScores
-from labelwise.tasks.scoring.shortlist import USUAL_CANDIDATES, Lottery, Winners, poisson_draws
+from labelwise.tasks.scoring.shortlist import USUAL_CANDIDATES, Shortlist, Thinning, poisson_draws
 
 
 @dataclass(frozen=True)
@@ -39,10 +39,10 @@ def proposals(
     job: Job, pool: Pool, scores: RowScores | None, *, number: int, bulk: int, window: int = 256
 ) -> Iterator[Drawn]:
     """Endless independent draws, by `scores` or uniform, gathered `bulk` at a time."""
-    if scores and scores.lottery and scores.lottery.number == number:
-        lottery = replace(scores.lottery, floor=0.0)
-        won = _winners(job, pool, scores, lottery)
-        places = poisson_draws(won, lottery.slope, stream(job.settings.seed, "arrivals", number))
+    if scores and scores.thinning and scores.thinning.number == number:
+        thinning = replace(scores.thinning, floor=0.0)
+        won = _winners(job, pool, scores, thinning)
+        places = poisson_draws(won, thinning.slope, stream(job.settings.seed, "arrivals", number))
         listed = Drawn(won.rows, won.raw, won.scores, np.ones(len(won.rows)))
         yield from (listed[places[tile]] for tile in tiles(len(places), window))
     bulk = max(window, min(bulk, SAMPLE_CELLS // pool.array.width))
@@ -104,7 +104,7 @@ def thin(
     rows, share = pool.rows - start, marginals.score_share
     rate = np.inf if rows <= 1.25 * size else size / rows
     terms = (0, 1) if np.isinf(rate) else (rate * share / marginals.mean_score, rate * (1 - share))
-    won = _winners(job, pool, scores, Lottery(job.settings.seed, number, *terms), start)
+    won = _winners(job, pool, scores, Thinning(job.settings.seed, number, *terms), start)
     chances = np.minimum(1.0, rate * marginals(won.scores))
     keep = (won.tickets < chances) & (won.rows >= start) & ~np.isin(won.rows, taken)
     if pool.record.has_cost:
@@ -113,19 +113,19 @@ def thin(
 
 
 def _winners(
-    job: Job, pool: Pool, scores: RowScores | None, lottery: Lottery, start: int = 0
-) -> Winners:
-    """At least the lottery's winners from `start` on: the shortlist if that will do."""
-    if scores and scores.lottery and scores.shortlist and scores.lottery.covers(lottery):
+    job: Job, pool: Pool, scores: RowScores | None, thinning: Thinning, start: int = 0
+) -> Shortlist:
+    """At least the thinning's winners from `start` on: the shortlist if that will do."""
+    if scores and scores.thinning and scores.shortlist and scores.thinning.covers(thinning):
         return scores.shortlist
     spans = pool.array.spans()
     pairs = zip(spans, scores.array.spans() if scores else [None] * len(spans), strict=True)
     wanted = [pair for pair in pairs if pair[0].stop > start]
-    return Winners.of(joined(job.compute.map(partial(_draw_span, lottery, start), wanted)))
+    return Shortlist.of(joined(job.compute.map(partial(_draw_span, thinning, start), wanted)))
 
 
-def _draw_span(lottery: Lottery, start: int, item: tuple[Span, Span | None]) -> Arrays:
+def _draw_span(thinning: Thinning, start: int, item: tuple[Span, Span | None]) -> Arrays:
     span, score_span = item
     scores = score_span.read() if score_span else np.ones(span.stop - span.start)
     by_block = (scores[tile] for tile in tiles(len(scores), span.block_rows))
-    return lottery.draw(span, zip((raw for _, raw in span.blocks()), by_block, strict=True), start)
+    return thinning.draw(span, zip((raw for _, raw in span.blocks()), by_block, strict=True), start)

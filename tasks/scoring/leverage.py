@@ -25,7 +25,7 @@ from labelwise.storage.records import (
 )
 from labelwise.tasks.runtime.job import Job
 from labelwise.tasks.scoring.bases import Basis, family_basis
-from labelwise.tasks.scoring.shortlist import Lottery, Winners
+from labelwise.tasks.scoring.shortlist import Shortlist, Thinning
 
 # A tile of the basis should stay in the processor's cache between its uses.
 _TILE_CELLS = 2**18
@@ -41,9 +41,9 @@ class RowScores:
     array: BlockArray
     block_sums: Floats
     maximum: float
-    # The shortlist's lottery, and its winners unless the scores were stored without them.
-    lottery: Lottery | None
-    shortlist: Winners | None
+    # The shortlist's thinning, and its winners unless the scores were stored without them.
+    thinning: Thinning | None
+    shortlist: Shortlist | None
 
     @property
     def mean(self) -> float:
@@ -108,7 +108,7 @@ def score_pool(job: Job, pool: Pool) -> Scoring:
         whitened.leverage(basis),
         name="leverage",
         key=key_of(basis.key, whitened.whitener.matrix),
-        lottery=Lottery.shortlisting(pool.array, job.settings.seed, whitened.whitener.rank),
+        thinning=Thinning.shortlisting(pool.array, job.settings.seed, whitened.whitener.rank),
     )
     return Scoring(basis, whitened.whitener, whitened.check, leverage)
 
@@ -176,7 +176,7 @@ def score_rows(
     name: str,
     key: str,
     share: float = 1.0,
-    lottery: Lottery | None = None,
+    thinning: Thinning | None = None,
 ) -> RowScores:
     """Store function(raw rows) for the whole pool as scores/NAME.zarr.
 
@@ -195,7 +195,7 @@ def score_rows(
         partial(
             _score_span,
             _BlockScorer(function, share, seed),
-            lottery,
+            thinning,
             blocks.Handle(url, writable=True),
         ),
         pool.array.spans(),
@@ -205,8 +205,8 @@ def score_rows(
     )
     checksums = tuple(totals["checksums"].tolist())
     array = replace(pool.array, url=url, columns=None, checksums=checksums)
-    shortlist = lottery.winners(unnest("shortlist", totals)) if lottery else None
-    return RowScores(array, totals["sums"], float(totals["maxima"].max()), lottery, shortlist)
+    shortlist = thinning.winners(unnest("shortlist", totals)) if thinning else None
+    return RowScores(array, totals["sums"], float(totals["maxima"].max()), thinning, shortlist)
 
 
 def tiled(raw: Floats, features: int) -> list[Floats]:
@@ -259,9 +259,9 @@ class _BlockScorer:
 
 
 def _score_span(
-    score: _BlockScorer, lottery: Lottery | None, stored: blocks.Handle, span: Span
+    score: _BlockScorer, thinning: Thinning | None, stored: blocks.Handle, span: Span
 ) -> Arrays:
-    if lottery is None:
+    if thinning is None:
         by_block, winners = [score(number, block) for number, block in span.blocks()], {}
     else:
         by_block = []
@@ -271,7 +271,7 @@ def _score_span(
                 by_block.append(score(number, block))
                 yield block, by_block[-1]
 
-        winners = lottery.draw(span, scored())
+        winners = thinning.draw(span, scored())
     stored.array[span.start : span.stop] = np.concatenate(by_block)
     return {
         "sums": np.array([block.sum() for block in by_block]),

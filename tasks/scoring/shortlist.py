@@ -26,7 +26,7 @@ def shortlist_bytes(rows: int, columns: int) -> int:
 
 
 @dataclass(frozen=True)
-class Winners:
+class Shortlist:
     """Pool positions, ascending, with their raw values, scores and tickets."""
 
     rows: Ints
@@ -35,12 +35,12 @@ class Winners:
     tickets: Floats
 
     @classmethod
-    def of(cls, arrays: Arrays) -> "Winners":
+    def of(cls, arrays: Arrays) -> "Shortlist":
         return cls(*(arrays[field.name] for field in fields(cls)))
 
 
 @dataclass(frozen=True)
-class Lottery:
+class Thinning:
     """A row wins if its ticket, uniform on [0, 1), is below slope·score + floor."""
 
     seed: int
@@ -51,7 +51,7 @@ class Lottery:
     @classmethod
     def shortlisting(
         cls, array: BlockArray, seed: int, mean_score: float, *, number: int = 1, taken: int = 0
-    ) -> "Lottery | None":
+    ) -> "Thinning | None":
         """One that covers a round's, if at least half of that goes by score.
 
         Where just half does, `mean_score` may be up to twice too high.
@@ -61,7 +61,7 @@ class Lottery:
         rate = (USUAL_CANDIDATES + taken) / array.rows
         return cls(seed, number, rate / mean_score, rate / 2)
 
-    def covers(self, other: "Lottery") -> bool:
+    def covers(self, other: "Thinning") -> bool:
         """Whether every winner of the other wins this one too."""
         same_tickets = (self.seed, self.number) == (other.seed, other.number)
         return same_tickets and self.slope >= other.slope and self.floor >= other.floor
@@ -74,20 +74,20 @@ class Lottery:
             tickets = rng.random(len(raw))
             won = np.flatnonzero(tickets < self.slope * scores + self.floor)
             won = won[won >= start - first]
-            parts.append(vars(Winners(first + won, raw[won], scores[won], tickets[won])))
+            parts.append(vars(Shortlist(first + won, raw[won], scores[won], tickets[won])))
             first += len(raw)
         return joined(parts) | {"terms": np.array([repr(self)])}
 
-    def winners(self, drawn: Arrays) -> Winners | None:
-        """From the spans' joined draws; None unless this lottery made them all."""
-        return Winners.of(drawn) if set(drawn.get("terms", ())) == {repr(self)} else None
+    def winners(self, drawn: Arrays) -> Shortlist | None:
+        """From the spans' joined draws; None unless this thinning made them all."""
+        return Shortlist.of(drawn) if set(drawn.get("terms", ())) == {repr(self)} else None
 
 
-def poisson_draws(winners: Winners, slope: float, rng: np.random.Generator) -> Ints:
+def poisson_draws(winners: Shortlist, slope: float, rng: np.random.Generator) -> Ints:
     """Places among the winners that are independent draws from the whole pool by score.
 
     Each pool row is drawn Poisson(slope·score) times, and its ticket times its first arrival. A
-    row that lost a lottery of this slope has no arrival, so the winners are all that is needed.
+    row that lost a thinning of this slope has no arrival, so the winners are all that is needed.
     """
     time_left = slope * winners.scores + np.log1p(-winners.tickets)
     arrived = np.flatnonzero(time_left > 0)

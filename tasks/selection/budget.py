@@ -8,7 +8,7 @@ from labelwise.numerics.models.learner import round_sizes
 from labelwise.storage.pool.stored import Pool
 from labelwise.storage.records import key_of
 from labelwise.storage.study.settings import Settings
-from labelwise.tasks.progress.labels import Standing, standing_of
+from labelwise.tasks.progress.labels import Progress, progress_of
 from labelwise.tasks.runtime.job import Job
 from labelwise.tasks.scoring.bases import family_basis, polynomial_degree
 
@@ -18,7 +18,7 @@ _COST_MARGIN = 1e-12
 
 
 @dataclass(frozen=True)
-class Order:
+class RoundPlan:
     """`allowance` is in labels or in cost; None lets ε decide."""
 
     allowance: float | None
@@ -40,7 +40,7 @@ def design_key(job: Job, pool: Pool) -> str:
 
 def settle_design(job: Job, pool: Pool) -> None:
     """Fix the defaults that a later budget must not move, and grant the allowance for new rows."""
-    settings, standing = job.settings, standing_of(job.study, job.settings)
+    settings, progress = job.settings, progress_of(job.study, job.settings)
     if settings.fixed_family and settings.family != "linear" and not settings.basis:
         inputs = pool.encoding.without_first_levels().width
         job.settle(degree=polynomial_degree(settings, inputs))
@@ -50,7 +50,7 @@ def settle_design(job: Job, pool: Pool) -> None:
     if newest and newest.stop > job.study.manifest().granted_rows and settings.budget:
         allowance = settings.allowance or 0
         extra = allowance if settings.cost else min(int(allowance), newest.stop - newest.start)
-        job.settle(granted_rows=newest.stop, budget=max(settings.budget, standing.spent) + extra)
+        job.settle(granted_rows=newest.stop, budget=max(settings.budget, progress.spent) + extra)
     if not settings.cost and (budget := job.settings.budget or 0) > pool.rows:
         raise InputError(
             f"The budget of {budget:,.0f} labels is above the pool's {pool.rows:,} rows. Give "
@@ -60,12 +60,12 @@ def settle_design(job: Job, pool: Pool) -> None:
 
 def check_budget(job: Job, pool: Pool, dimension: int) -> None:
     """Least squares needs a label for each direction of the basis."""
-    settings, standing = job.settings, standing_of(job.study, job.settings)
+    settings, progress = job.settings, progress_of(job.study, job.settings)
     if settings.budget is None:
         return
     labels = int(settings.budget / pool.costs(pool.sample).mean())
     needed = dimension if settings.fixed_family else 1
-    if max(labels + standing.known, standing.in_hand) < needed:
+    if max(labels + progress.known, progress.in_hand) < needed:
         price = settings.budget / max(labels, 1) if settings.cost else 1
         raise InputError(
             f"The budget pays for {labels:,} labels, which is below the basis size of {needed:,}. "
@@ -76,15 +76,15 @@ def check_budget(job: Job, pool: Pool, dimension: int) -> None:
 
 def withdraw_stale(job: Job, pool: Pool) -> None:
     """Take back unanswered requests that other settings chose, or that the budget cannot pay."""
-    standing = standing_of(job.study, job.settings)
-    if not standing.pending:
+    progress = progress_of(job.study, job.settings)
+    if not progress.pending:
         return
-    design, pending = design_key(job, pool), set(standing.pending)
-    left = (standing.budget or 0) - standing.spent
-    rounds, withdrawn = list(standing.rounds), 0
+    design, pending = design_key(job, pool), set(progress.pending)
+    left = (progress.budget or 0) - progress.spent
+    rounds, withdrawn = list(progress.rounds), 0
     for index, each in enumerate(rounds):
         untouched = pending.issuperset(each.rows)
-        resized = each.epsilon != job.settings.epsilon or each.budget > (standing.budget or 0)
+        resized = each.epsilon != job.settings.epsilon or each.budget > (progress.budget or 0)
         kept = []
         for place, row in enumerate(each.rows):
             if row in pending:
@@ -106,54 +106,54 @@ def withdraw_stale(job: Job, pool: Pool) -> None:
         )
 
 
-def next_order(job: Job, pool: Pool, dimension: int) -> Order | None:
+def plan_round(job: Job, pool: Pool, dimension: int) -> RoundPlan | None:
     """None once the budget is spent. `dimension` is the fewest labels worth a first round."""
-    settings, standing = job.settings, standing_of(job.study, job.settings)
+    settings, progress = job.settings, progress_of(job.study, job.settings)
     if settings.epsilon and not any(
         each.epsilon
         and each.epsilon <= settings.epsilon
         and each.family_key == family_key(job, pool)
-        for each in standing.rounds
+        for each in progress.rounds
     ):
-        return Order(None, [])
-    budget = standing.budget or 0
-    promised = standing.spent + sum(standing.asked[row] for row in standing.pending)
+        return RoundPlan(None, [])
+    budget = progress.budget or 0
+    promised = progress.spent + sum(progress.asked[row] for row in progress.pending)
     left = budget - promised - (_COST_MARGIN * budget if settings.cost else 0)
-    if left <= 0 or len(standing.taken) >= pool.rows or gave_up(standing):
+    if left <= 0 or len(progress.taken) >= pool.rows or gave_up(progress):
         return None
-    last = standing.rounds[-1] if standing.rounds else None
+    last = progress.rounds[-1] if progress.rounds else None
     if last and last.pool_rows < pool.rows and settings.allowance and budget > last.budget:
         allowance = min(left, budget - last.budget)
         if allowance <= (pool.rows - last.pool_rows) * pool.costs(pool.sample).max():
-            return Order(allowance, last.milestones, start=last.pool_rows)
+            return RoundPlan(allowance, last.milestones, start=last.pool_rows)
     if last and last.budget == budget and last.design_key == design_key(job, pool):
-        milestones = [stop for stop in last.milestones if standing.spent < stop < budget]
+        milestones = [stop for stop in last.milestones if progress.spent < stop < budget]
     else:
         milestones = _milestones(
-            settings, standing, float(pool.costs(pool.sample).mean()), dimension
+            settings, progress, float(pool.costs(pool.sample).mean()), dimension
         )
-    return Order(milestones[0] - standing.spent if milestones else left, milestones[1:])
+    return RoundPlan(milestones[0] - progress.spent if milestones else left, milestones[1:])
 
 
 def joins_pending(job: Job) -> bool:
     """Whether a raised budget should go out with the rows that still wait, as one batch."""
-    settings, standing = job.settings, standing_of(job.study, job.settings)
+    settings, progress = job.settings, progress_of(job.study, job.settings)
     in_one_batch = settings.rounds == 1 or (settings.fixed_family and settings.rounds is None)
     return (
-        bool(standing.pending)
+        bool(progress.pending)
         and in_one_batch
         and not settings.target_error
-        and ((settings.budget or 0) > standing.rounds[-1].budget)
+        and ((settings.budget or 0) > progress.rounds[-1].budget)
     )
 
 
-def gave_up(standing: Standing) -> bool:
+def gave_up(progress: Progress) -> bool:
     """Whether so many rows have failed that replacing more would only waste calls."""
-    return len(standing.failed) > 50 + 5 * len(standing.bought)
+    return len(progress.failed) > 50 + 5 * len(progress.bought)
 
 
 def _milestones(
-    settings: Settings, standing: Standing, price: float, dimension: int
+    settings: Settings, progress: Progress, price: float, dimension: int
 ) -> list[float]:
     """The totals spent after each round but the last."""
     rounds = settings.rounds
@@ -161,7 +161,7 @@ def _milestones(
         rounds = _ROUNDS_WITH_TARGET_ERROR
     elif rounds is None and (settings.fixed_family or settings.sampler in ("uniform", "bss")):
         rounds = 1
-    labels = max(1, int(((standing.budget or 0) - standing.spent) / price))
-    totals = accumulate(round_sizes(labels, rounds=rounds, have=standing.in_hand)[:-1])
-    enough = [total for total in totals if total + standing.in_hand >= 2 * dimension]
-    return [standing.spent + total * price for total in enough]
+    labels = max(1, int(((progress.budget or 0) - progress.spent) / price))
+    totals = accumulate(round_sizes(labels, rounds=rounds, have=progress.in_hand)[:-1])
+    enough = [total for total in totals if total + progress.in_hand >= 2 * dimension]
+    return [progress.spent + total * price for total in enough]

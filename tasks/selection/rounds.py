@@ -11,12 +11,12 @@ from labelwise.storage.pool.stored import Pool
 from labelwise.storage.study.folder import Round
 from labelwise.tasks.model.fitting import Fit
 from labelwise.tasks.model.weighting import certify_rounds, combined_weights
-from labelwise.tasks.progress.labels import Standing, standing_of
+from labelwise.tasks.progress.labels import Progress, progress_of
 from labelwise.tasks.runtime.job import Job
 from labelwise.tasks.scoring.bases import MODEL_SCORED_ROWS
 from labelwise.tasks.scoring.leverage import RowScores, Scoring, score_rows, tiled
-from labelwise.tasks.scoring.shortlist import Lottery, shortlist_bytes
-from labelwise.tasks.selection.budget import Order, design_key, family_key
+from labelwise.tasks.scoring.shortlist import Thinning, shortlist_bytes
+from labelwise.tasks.selection.budget import RoundPlan, design_key, family_key
 from labelwise.tasks.selection.samplers import Picks, Sampling
 
 _FEWEST_LABELS_TO_STEER = 8
@@ -38,16 +38,16 @@ def steers_by_labels(job: Job) -> bool:
     settings = job.settings
     if settings.fixed_family or settings.sampler in ("uniform", "bss"):
         return False
-    return standing_of(job.study, settings).in_hand >= _FEWEST_LABELS_TO_STEER
+    return progress_of(job.study, settings).in_hand >= _FEWEST_LABELS_TO_STEER
 
 
 def choose_round(
-    job: Job, pool: Pool, order: Order, scoring: Scoring | None, fit: Fit | None
+    job: Job, pool: Pool, order: RoundPlan, scoring: Scoring | None, fit: Fit | None
 ) -> Round | None:
     """Needs `fit` if the round steers by labels, else `scoring`. None if nothing is affordable."""
-    settings, standing = job.settings, standing_of(job.study, job.settings)
-    number = len(standing.rounds) + 1
-    sampling = Sampling(job, pool, number, order.allowance, frozenset(standing.taken), order.start)
+    settings, progress = job.settings, progress_of(job.study, job.settings)
+    number = len(progress.rounds) + 1
+    sampling = Sampling(job, pool, number, order.allowance, frozenset(progress.taken), order.start)
     bar = job.monitor.bar(f"Choosing rows, round {number}", None)
     if scoring is None:
         assert fit is not None
@@ -73,14 +73,14 @@ def choose_round(
         design_key=design_key(job, pool),
         coefficients=picks.coefficients,
         caveat=picks.caveat,
-        budget=standing.spent + len(new) if order.allowance is None else standing.budget or 0,
+        budget=progress.spent + len(new) if order.allowance is None else progress.budget or 0,
         epsilon=settings.epsilon,
         milestones=order.milestones,
         fit_key=fit.key if fit else None,
         errors_before=fit.errors() if fit else {},
     )
     if scoring is not None:
-        _certify(sampling, scoring, standing, request)
+        _certify(sampling, scoring, progress, request)
     job.study.save_round(number, request)
     return request
 
@@ -111,10 +111,10 @@ class _Guide:
         predictors = [each.predictor for each in fit.targets.values()]
         learners = [predictor for predictor in predictors if isinstance(predictor, Predictor)]
         scorer = _SummedScores(pool.encoding, tuple(each.scorer() for each in learners))
-        is_auto, lottery = job.settings.sampler == "auto", None
+        is_auto, thinning = job.settings.sampler == "auto", None
         share = min(1.0, MODEL_SCORED_ROWS / pool.rows) if is_auto else 1
         if is_auto and shortlist_bytes(pool.array.rows, pool.array.width):
-            lottery = Lottery.shortlisting(
+            thinning = Thinning.shortlisting(
                 pool.array,
                 job.settings.seed,
                 share * float(scorer(pool.sample[:_ROWS_TO_ESTIMATE_MEAN]).mean()),
@@ -122,9 +122,9 @@ class _Guide:
                 taken=len(sampling.taken),
             )
         scores = score_rows(
-            job, pool, scorer, name="model-leverage", key=fit.key, share=share, lottery=lottery
+            job, pool, scorer, name="model-leverage", key=fit.key, share=share, thinning=thinning
         )
-        failed = np.array(sorted(standing_of(job.study, job.settings).failed), dtype=np.int64)
+        failed = np.array(sorted(progress_of(job.study, job.settings).failed), dtype=np.int64)
         tried = map(pool.encoding, (fit.training.raw, job.gather(pool.array, failed)))
         return cls(learners, scorer, scores, *tried)
 
@@ -140,9 +140,9 @@ class _Guide:
         return sampler, Picks(sampling.independent(self.scores, None).weights)
 
 
-def _certify(sampling: Sampling, scoring: Scoring, standing: Standing, request: Round) -> None:
+def _certify(sampling: Sampling, scoring: Scoring, progress: Progress, request: Round) -> None:
     job, pool = sampling.job, sampling.pool
-    rounds = [*standing.rounds, request]
+    rounds = [*progress.rounds, request]
     rows = np.array(sorted({row for each in rounds for row in each.weights}), dtype=np.int64)
     unfixed = f"the {job.settings.family} family is outside the paper's guarantee"
     request.certificate = certify_rounds(

@@ -15,7 +15,7 @@ from labelwise.numerics.models.network import soft_clip
 from labelwise.numerics.sampling import bss, sequential
 from labelwise.numerics.sampling.balancing import balanced_sample
 from labelwise.numerics.sampling.certificate import Coefficients
-from labelwise.numerics.sampling.sequential import Purse, Run
+from labelwise.numerics.sampling.sequential import Budget, Run
 from labelwise.storage.pool.stored import Pool
 from labelwise.tasks.runtime.job import Job
 from labelwise.tasks.scoring.candidates import Drawn, Marginals, proposals, thin
@@ -84,11 +84,15 @@ class Sampling:
                 vectors, dimension=dimension, epsilon=epsilon, rng=self.rng
             )
             return self._from_run(run)
-        purse = self._purse(prices, dimension)
+        budget = self._budget(prices, dimension)
         # A rehearsal with leverage draws shows how many draws the budget pays for.
-        rehearsal = purse.spend(sequential.iid_draws(((p.rows, p.scores) for p in drawn), 1.0))
+        rehearsal = budget.spend(sequential.iid_draws(((p.rows, p.scores) for p in drawn), 1.0))
         run = sequential.bss_for_budget(
-            vectors, dimension=dimension, purse=purse, affordable_draws=len(rehearsal), rng=self.rng
+            vectors,
+            dimension=dimension,
+            budget=budget,
+            affordable_draws=len(rehearsal),
+            rng=self.rng,
         )
         return self._filled(self._from_run(run))
 
@@ -111,7 +115,7 @@ class Sampling:
         draws = sequential.iid_draws(((part.rows, part.scores / mean) for part in drawn), condition)
         if self.allowance is None:
             return self._from_run(sequential.tally(list(islice(draws, size))))
-        picks = self._from_run(sequential.tally(self._purse(prices, dimension).spend(draws)))
+        picks = self._from_run(sequential.tally(self._budget(prices, dimension).spend(draws)))
         if scores is None and not self.pool.record.has_cost:
             # Equal weights make it sampling without replacement, which is never worse.
             equal = dict.fromkeys(picks.weights, self.pool.rows / len(picks.weights))
@@ -217,9 +221,9 @@ class Sampling:
 
         return priced(), prices
 
-    def _purse(self, prices: dict[int, float], dimension: int) -> Purse:
+    def _budget(self, prices: dict[int, float], dimension: int) -> Budget:
         most_draws = 8 * (self.count + len(self.taken) + dimension)
-        return Purse(self.allowance or 0, lambda row: prices.get(row, 1.0), self.taken, most_draws)
+        return Budget(self.allowance or 0, lambda row: prices.get(row, 1.0), self.taken, most_draws)
 
     def _from_run(self, run: Run) -> Picks:
         weights = (run.weights * self.pool.rows).tolist()

@@ -12,7 +12,7 @@ from labelwise.storage.pool.stored import Pool
 from labelwise.storage.study.ledger import Entry, Labels
 from labelwise.storage.tables import ReadOptions, SheetEntry, open_table, read_sheet, write_sheet
 from labelwise.tasks.pool.sources import ROW_ID
-from labelwise.tasks.progress.labels import Standing
+from labelwise.tasks.progress.labels import Progress
 from labelwise.tasks.runtime.job import Job
 
 SHEET = "sheet"
@@ -145,13 +145,13 @@ class _Judge:
         return is_news
 
 
-def write_requests(job: Job, pool: Pool, standing: Standing) -> None:
+def write_requests(job: Job, pool: Pool, progress: Progress) -> None:
     """Leave a sheet that lists the pending rows alone; put any other aside for a new one."""
     path = job.study.sheet_path
-    if not standing.pending:
+    if not progress.pending:
         return
     if path.exists():
-        if _blank_rows(job, pool, path) == set(standing.pending):
+        if _blank_rows(job, pool, path) == set(progress.pending):
             return
         # Labels typed since the run began are taken in before their sheet is moved.
         take_in_own_sheet(job, pool)
@@ -161,7 +161,7 @@ def write_requests(job: Job, pool: Pool, standing: Standing) -> None:
         path.rename(next(name for name in names if not name.exists()))
     labels = job.study.ledger.read()
     answered = labels.labelled(job.settings.target) | labels.failed.keys()
-    rows = np.array(sorted(set(standing.pending) - answered), dtype=np.int64)
+    rows = np.array(sorted(set(progress.pending) - answered), dtype=np.int64)
     cells = [text for text, _ in pool.describe(rows, job.gather(pool.array, rows))]
     write_sheet(
         path,

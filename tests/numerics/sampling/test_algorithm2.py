@@ -138,9 +138,9 @@ def test_invariants_hold_on_every_run(dimension, epsilon, labels_per_function, s
     by_epsilon = sequential.bss_for_epsilon(
         proposals, dimension=dimension, epsilon=epsilon, rng=rng
     )
-    purse = sequential.Purse(budget, lambda row: 1.0, (), 100 * budget)
+    funds = sequential.Budget(budget, lambda row: 1.0, (), 100 * budget)
     by_budget = sequential.bss_for_budget(
-        proposals, dimension=dimension, purse=purse, affordable_draws=2 * budget, rng=rng
+        proposals, dimension=dimension, budget=funds, affordable_draws=2 * budget, rng=rng
     )
     assert_invariants(by_epsilon, vectors)
     assert_invariants(by_budget, vectors)

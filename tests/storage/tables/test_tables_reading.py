@@ -18,12 +18,12 @@ from pyarrow import parquet
 from labelwise.numerics.errors import InputError
 from labelwise.storage.tables import (
     ReadOptions,
-    delimited,
     frame_table,
     infer_schema,
     open_table,
     to_raw,
 )
+from labelwise.storage.tables.formats import delimited
 from labelwise.storage.tables.values.options import MAX_CELL_LENGTH, MAX_COLUMNS
 
 NAN = np.nan

@@ -17,7 +17,7 @@ from labelwise import learn
 from labelwise.numerics.errors import InputError
 from labelwise.storage.pool.blocks import Span
 from labelwise.storage.study.folder import Study
-from labelwise.tasks.progress.labels import standing_of
+from labelwise.tasks.progress.labels import progress_of
 from labelwise.tasks.progress.status import describe_cost, describe_error, status_of
 from labelwise.tasks.report import evidence as report_evidence
 from labelwise.tasks.report.evidence import Evidence
@@ -42,7 +42,7 @@ def drawn(page):
 def evidence_of(folder):
     study = Study(folder)
     settings = study.manifest().settings
-    return Evidence(study, settings, standing_of(study, settings))
+    return Evidence(study, settings, progress_of(study, settings))
 
 
 def finished(folder, frame, **options):

@@ -14,7 +14,7 @@ from labelwise.tasks.runtime.compute import computing
 from labelwise.tasks.runtime.job import InMemory, Job
 from labelwise.tasks.runtime.session import running
 from labelwise.tasks.scoring import candidates
-from labelwise.tasks.scoring.shortlist import Lottery, Winners, poisson_draws
+from labelwise.tasks.scoring.shortlist import Shortlist, Thinning, poisson_draws
 from labelwise.tasks.selection import rounds as sampling
 
 X = np.random.default_rng(0).standard_t(4, size=(110_000, 3))
@@ -29,7 +29,9 @@ def perform(stage, folder, **options):
 def test_each_row_is_drawn_a_poisson_number_of_times():
     means = np.tile([0.02, 0.3, 1.0, 4.0], 25_000)
     (span,) = BlockArray("unread", rows=1, width=1).spans()
-    won = Winners.of(Lottery(0, 1, slope=0.5, floor=0.1).draw(span, [(means[:, None], 2 * means)]))
+    won = Shortlist.of(
+        Thinning(0, 1, slope=0.5, floor=0.1).draw(span, [(means[:, None], 2 * means)])
+    )
     drawn = won.rows[poisson_draws(won, 0.5, np.random.default_rng(0))]
     counts = np.bincount(drawn, minlength=len(means)).reshape(-1, 4)
     for mean, own in zip(means, counts.T, strict=False):
@@ -57,9 +59,9 @@ def test_later_rounds_choose_the_same_rows_from_a_shortlist(monkeypatch):
     monkeypatch.setattr(sampling, "MODEL_SCORED_ROWS", 20_000)
     rereads, draw = [], candidates._draw_span
 
-    def counted(lottery, start, item):
-        rereads.append(lottery.number)
-        return draw(lottery, start, item)
+    def counted(thinning, start, item):
+        rereads.append(thinning.number)
+        return draw(thinning, start, item)
 
     def asked():
         rows = []
@@ -74,7 +76,7 @@ def test_later_rounds_choose_the_same_rows_from_a_shortlist(monkeypatch):
     monkeypatch.setattr(candidates, "_draw_span", counted)
     shortlisted = asked()
     assert not rereads
-    monkeypatch.setattr(Lottery, "covers", lambda self, other: False)
+    monkeypatch.setattr(Thinning, "covers", lambda self, other: False)
     assert asked() == shortlisted
     assert max(rereads) > 1
 
