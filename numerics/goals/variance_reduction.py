@@ -74,7 +74,7 @@ class _Belief:
     def __init__(
         self, predictor: Predictor, Z: Floats, mass: Floats, labelled: Floats, count: int
     ) -> None:
-        covariance = predictor.guide.model.covariance
+        covariance = predictor.covariance
         known, points = condition(covariance, labelled), covariance.embed(Z)
         features = known.of_points(points)
         prior = covariance.between(points, points).T  # symmetric; BLAS wants columns contiguous

@@ -1,13 +1,14 @@
 """Small two-layer networks, each trained without one fold of the labels, then averaged."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import lapack
 
 from labelwise.numerics.arrays import Floats, cached_tiles
 from labelwise.numerics.features.warping import Warp
+from labelwise.numerics.models.candidate import Candidate, Problem, candidate
 from labelwise.numerics.models.network import Activation, Network, activate
 
 DEFAULT_WIDTH = 40
@@ -33,6 +34,14 @@ class GradientKernel:
     weights: Floats
     activation: Activation
     noise: float
+
+    @classmethod
+    def untrained(
+        cls, warp: Warp, activation: Activation, width: int, rng: np.random.Generator
+    ) -> Self:
+        inputs = len(warp.centre)
+        weights = initial_weights(inputs, width, rng)
+        return cls(warp, np.full(inputs, inputs**-0.5), weights, activation, 1.0)
 
     def embed(self, Z: Floats) -> Floats:
         inputs = _with_ones(self.warp(Z) * self.scales)
@@ -75,45 +84,45 @@ def initial_weights(inputs: int, width: int, rng: np.random.Generator) -> Floats
     return np.vstack([rng.normal(size=(inputs + 1, width)), 0.5 * rng.normal(size=width)])
 
 
-def train_committee(
-    Z: Floats,
-    targets: Floats,
-    *,
-    warp: Warp,
-    relevance: Floats,
-    error: float,
-    decay: float,
-    activation: Activation,
-    width: int,
-    rng: np.random.Generator,
-) -> tuple[Committee, Floats]:
-    """The committee for standardised targets, and its out-of-fold residuals.
+@dataclass(frozen=True)
+class Networks:
+    """The weight decay is `decay` times the mean squared error.
 
-    The weight decay is `decay` times the mean squared error: first the guess `error`, then the
-    networks' own for as long as that keeps falling. Inputs of low `relevance` decay more.
+    That is first the pilot's, then the networks' own for as long as it keeps falling. Inputs that
+    the pilot finds irrelevant decay more. `other_shape` swaps a saturating activation for an
+    unbounded one, or the reverse.
     """
-    scales = np.sqrt(relevance / relevance.sum())
-    inputs = _with_ones(warp(Z) * scales)
-    folds = rng.permutation(len(Z)) % _FOLDS
-    nets = [_Net(initial_weights(Z.shape[1], width, rng), 0.0) for _ in range(min(_FOLDS, len(Z)))]
-    train = _gauss_newton if len(Z) <= _GAUSS_NEWTON_LABELS else _adam
-    for _ in range(_STAGES):
-        penalty = max(decay * error, 1e-9)
-        residuals = np.empty(len(Z))
-        for fold, net in enumerate(nets):
-            held = folds == fold
-            net = nets[fold] = train(inputs[~held], targets[~held], net, activation, penalty)
-            residuals[held] = targets[held] - _forward(inputs[held], net.weights, activation)[0]
-            residuals[held] -= net.offset
-        guess, error = error, float(np.mean(residuals**2))
-        if error > 0.7 * guess:
-            break
-    joined = np.hstack([net.weights for net in nets])
-    offset = float(np.mean([net.offset for net in nets]))
-    outputs = joined[-1] / np.sqrt(len(nets))
-    network = Network(scales[:, None] * joined[:-2], joined[-2], outputs, offset, activation)
-    gradients = GradientKernel(warp, scales, nets[0].weights, activation, penalty)
-    return Committee(gradients, network), residuals
+
+    decay: float
+    other_shape: bool = False
+
+    def fit(self, problem: Problem, warp: Warp) -> Candidate:
+        assert problem.pilot is not None and problem.guesses is not None
+        Z, targets, activation, rng = problem.Z, warp(problem.y), problem.activation, problem.rng
+        if self.other_shape:
+            activation = "swish" if activation in ("sigmoid", "tanh") else "tanh"
+        error = float(np.mean((targets - warp(problem.guesses)) ** 2))
+        scales = np.sqrt(problem.pilot.relevance / problem.pilot.relevance.sum())
+        inputs, folds = _with_ones(problem.input_warp(Z) * scales), rng.permutation(len(Z)) % _FOLDS
+        nets = [_Net(initial_weights(len(scales), problem.width, rng), 0) for _ in set(folds)]
+        train = _gauss_newton if len(Z) <= _GAUSS_NEWTON_LABELS else _adam
+        for _ in range(_STAGES):
+            penalty, residuals = max(self.decay * error, 1e-9), np.empty(len(Z))
+            for fold, net in enumerate(nets):
+                held = folds == fold
+                net = nets[fold] = train(inputs[~held], targets[~held], net, activation, penalty)
+                residuals[held] = targets[held] - _forward(inputs[held], net.weights, activation)[0]
+                residuals[held] -= net.offset
+            guess, error = error, float(np.mean(residuals**2))
+            if error > 0.7 * guess:
+                break
+        joined = np.hstack([net.weights for net in nets])
+        offset = float(np.mean([net.offset for net in nets]))
+        outputs = joined[-1] / np.sqrt(len(nets))
+        network = Network(scales[:, None] * joined[:-2], joined[-2], outputs, offset, activation)
+        gradients = GradientKernel(problem.input_warp, scales, nets[0].weights, activation, penalty)
+        model = Committee(gradients, network)
+        return candidate(f"{activation} networks", model, warp, targets, residuals)
 
 
 def _with_ones(inputs: Floats) -> Floats:

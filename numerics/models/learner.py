@@ -3,20 +3,17 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.optimize import nnls
 
 from labelwise.numerics.analysis.assessment import calibrate_mass, residual_sizes
 from labelwise.numerics.arrays import Floats, RowFunction, stream
 from labelwise.numerics.features.warping import input_warp
-from labelwise.numerics.models.committee import DEFAULT_WIDTH, GradientKernel, initial_weights
-from labelwise.numerics.models.ensemble import (
-    Family,
-    Labels,
-    blend_shares,
-    fit_candidates,
-    tuning_rows,
-)
+from labelwise.numerics.models.candidate import Problem
+from labelwise.numerics.models.committee import DEFAULT_WIDTH
+from labelwise.numerics.models.families import FAMILIES, Family, fit_candidates
+from labelwise.numerics.models.gp import posterior
 from labelwise.numerics.models.gp.kernel import Kernel
-from labelwise.numerics.models.gp.posterior import EXACT_LABELS, Covariance, condition, nystrom
+from labelwise.numerics.models.gp.posterior import condition, nystrom
 from labelwise.numerics.models.network import Activation
 from labelwise.numerics.models.predictor import Predictor
 
@@ -24,6 +21,8 @@ __all__ = ["Family", "Predictor", "fit_predictor", "prior_features", "round_size
 
 _MOST_FEATURES = 256
 _SCORE_ANCHORS = 160
+_SMALLEST_SHARE = 0.04
+_TUNING_LABELS = 1280
 _VARIANCE_ROWS = 2048
 
 
@@ -53,13 +52,10 @@ def prior_features(
 
     For `network` they span an untrained network's gradient features at the anchor rows.
     """
-    rng, warp, inputs = stream(seed, "prior features"), input_warp(reference), reference.shape[1]
-    covariance: Covariance = Kernel.untuned(warp)
-    if family == "network":
-        weights = initial_weights(inputs, width or DEFAULT_WIDTH, rng)
-        covariance = GradientKernel(warp, np.full(inputs, inputs**-0.5), weights, activation, 1.0)
+    rng = stream(seed, "prior features")
+    prior = FAMILIES[family].prior(input_warp(reference), activation, width or DEFAULT_WIDTH, rng)
     anchors = rng.permutation(np.unique(reference, axis=0))[: min(budget // 2, _MOST_FEATURES) or 1]
-    return nystrom(covariance, covariance.embed(anchors))
+    return nystrom(prior, prior.embed(anchors))
 
 
 def fit_predictor(
@@ -83,17 +79,11 @@ def fit_predictor(
     rng = stream(seed, "fit", len(y))
     centre, unit = _centre_and_unit(y)
     targets = (y - centre) / unit
-    labels = Labels(Z, targets, -centre / unit, input_warp(reference), tuning_rows(len(y), rng))
-    start = previous.members[0].model.covariance if previous else None
-    candidates = fit_candidates(
-        labels,
-        family=family,
-        activation=activation,
-        width=width or DEFAULT_WIDTH,
-        start=start if isinstance(start, Kernel) else None,
-        final=final,
-        rng=rng,
-    )
+    tuning, warp = np.sort(rng.permutation(len(y))[:_TUNING_LABELS]), input_warp(reference)
+    problem = Problem(Z, targets, warp, tuning, activation, width or DEFAULT_WIDTH, final, rng)
+    if previous and isinstance(start := previous.members[0].model.covariance, Kernel):
+        problem = replace(problem, pilot=start)
+    candidates = fit_candidates(problem, FAMILIES[family], zero=-centre / unit)
     guesses = np.column_stack([candidate.held_out for candidate in candidates])
     shares = blend_shares(guesses, targets, np.sqrt(mass))
     kept = [0, *(1 + np.flatnonzero(shares[1:]))]
@@ -110,10 +100,21 @@ def fit_predictor(
         score_root=scoring.root,
         error_profile=residual_sizes(held_out, targets - held_out, np.ones(len(y))),
     )
-    if len(y) > EXACT_LABELS:
+    if len(y) > posterior.EXACT_LABELS:
         return predictor
     pool = reference[:: -(-len(reference) // _VARIANCE_ROWS)]
     return replace(predictor, residual_scale=_residual_scale(predictor, Z, mass, pool))
+
+
+def blend_shares(held_out: Floats, y: Floats, mass: Floats) -> Floats:
+    """Shares that add up to 1, for the least weighted error of (labels, candidates) `held_out`."""
+    misses = (held_out - y[:, None]) * np.sqrt(mass)[:, None]
+    misses /= max(np.linalg.norm(misses, axis=0).min(), 1e-12)
+    # With the sum as one more residual, the solution is a multiple of the constrained one.
+    system = np.vstack([misses, np.ones(held_out.shape[1])])
+    shares: Floats = nnls(system, np.append(np.zeros(len(y)), 1.0))[0]
+    shares[shares < _SMALLEST_SHARE * shares.sum()] = 0  # not worth their time at prediction
+    return np.asarray(shares / shares.sum())
 
 
 def _centre_and_unit(y: Floats) -> tuple[float, float]:
@@ -125,10 +126,10 @@ def _residual_scale(predictor: Predictor, Z: Floats, mass: Floats, pool: Floats)
     """Factors that turn residuals at the labelled rows into residuals at pool rows.
 
     Chosen rows keep their distance from each other, so each is harder to predict from the rest
-    than a pool row is. The guide's variance measures this: each label's leave-one-out variance
+    than a pool row is. The posterior variance measures this: each label's leave-one-out variance
     is mapped to the pool's variance of the same rank.
     """
-    covariance = predictor.guide.model.covariance
+    covariance = predictor.covariance
     known, points = condition(covariance, Z, anchors=len(Z)), covariance.embed(pool)
     pool_variances = known.unexplained(points, known.of_points(points)) + covariance.noise
     own = 1 / np.einsum("ij,ij->i", known.root, known.root)

@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labelwise.numerics.arrays import Floats, Ints, RowFunction
-from labelwise.numerics.models.committee import Committee
-from labelwise.numerics.models.ensemble import Member
-from labelwise.numerics.models.gp.kernel import KernelModel
-from labelwise.numerics.models.gp.posterior import Nystrom, RidgeLeverage
+from labelwise.numerics.models.candidate import Member
+from labelwise.numerics.models.families import MODELS
+from labelwise.numerics.models.gp.posterior import Covariance, Nystrom, RidgeLeverage
 
 Part = TypeVar("Part")
 
@@ -55,9 +54,9 @@ class Predictor:
         return "a blend of " + "; ".join(f"{totals[name]:.0%} {name}" for name in ranked)
 
     @property
-    def guide(self) -> Member:
-        """The member whose covariance chooses the next rows."""
-        return self.members[int(np.argmax(self.shares))]
+    def covariance(self) -> Covariance:
+        """The prior covariance of the member with the largest share, which chooses rows."""
+        return self.members[int(np.argmax(self.shares))].model.covariance
 
     def usual_error(self, Z: Floats) -> Floats:
         """The size of the error, in standardised units, at rows with such predictions."""
@@ -77,8 +76,10 @@ class Predictor:
         members = []
         for index in range(len(arrays["shares"])):
             prefix = f"members.{index}."
-            kind = KernelModel if f"{prefix}model.anchors" in arrays else Committee
-            model: object = _restore(kind, arrays, f"{prefix}model.")
+            inside = f"{prefix}model."
+            stored = {key.split(".")[3] for key in arrays if key.startswith(inside)}
+            kind = next(kind for kind in MODELS if stored == {each.name for each in fields(kind)})
+            model: object = _restore(kind, arrays, inside)
             members.append(_restore(Member, arrays, prefix, model=model))
         return _restore(cls, arrays, "", members=tuple(members))
 

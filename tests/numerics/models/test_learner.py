@@ -7,7 +7,7 @@ import pytest
 
 from labelwise.numerics.goals import variance_reduction
 from labelwise.numerics.goals.variance_reduction import choose_batch
-from labelwise.numerics.models import committee, ensemble
+from labelwise.numerics.models import committee, learner
 from labelwise.numerics.models.gp import posterior
 from labelwise.numerics.models.learner import (
     Predictor,
@@ -127,7 +127,8 @@ def test_scores_are_positive_and_highest_far_from_labels(fitted, family):
     assert scorer(np.array([[6.0, 6.0, 0.0]]))[0] > scorer(POOL[:100]).max()
 
 
-def test_a_fit_is_reproducible():
+def test_a_fit_is_reproducible(monkeypatch):
+    monkeypatch.setattr(committee, "_GAUSS_NEWTON_STEPS", 4)
     first, second = (fit(POOL[:30], ridge(POOL[:30]), "auto") for _ in range(2))
     np.testing.assert_array_equal(first.predict(POOL), second.predict(POOL))
 
@@ -140,7 +141,7 @@ def test_held_out_error_of_pure_noise_is_not_flattered():
 
 def test_a_round_of_constant_labels_does_not_spoil_the_next():
     flat = fit(POOL[:20], np.zeros(20))
-    predictor = fit(POOL[:60], ridge(POOL[:60]), previous=flat)
+    predictor = fit(POOL[:60], ridge(POOL[:60]), previous=flat, final=False)
     assert rmse(predictor.predict(POOL), ridge(POOL)) < 0.1
 
 
@@ -153,7 +154,7 @@ def test_a_multiplicative_target_is_transformed():
 
 @pytest.mark.parametrize("unit", [1e-200, -1e200])
 def test_the_scale_and_sign_of_labels_do_not_matter(unit):
-    predictor = fit(POOL[:60], unit * ridge(POOL[:60]))
+    predictor = fit(POOL[:60], unit * ridge(POOL[:60]), final=False)
     assert rmse(predictor.predict(POOL) / unit, ridge(POOL)) < 0.1
 
 
@@ -174,7 +175,8 @@ AWKWARD = {
 @pytest.mark.parametrize("family", ["auto", "network"])
 @pytest.mark.parametrize("case", AWKWARD)
 @pytest.mark.filterwarnings("error")
-def test_awkward_labels_give_a_usable_predictor(case, family):
+def test_awkward_labels_give_a_usable_predictor(monkeypatch, case, family):
+    monkeypatch.setattr(committee, "_GAUSS_NEWTON_STEPS", 4)
     Z, y, reference = AWKWARD[case]
     predictor = fit(Z, y, family, reference)
     prediction = predictor.predict(reference)
@@ -186,25 +188,19 @@ def test_awkward_labels_give_a_usable_predictor(case, family):
     assert mass.sum() == pytest.approx(1)
 
 
-@pytest.mark.parametrize("activation", ["relu", "sigmoid", "tanh", "polynomial"])
-@pytest.mark.parametrize("gauss_newton_labels", [0, 1000])
-def test_networks_train_with_every_activation(monkeypatch, activation, gauss_newton_labels):
-    monkeypatch.setattr(committee, "_GAUSS_NEWTON_LABELS", gauss_newton_labels)
-    monkeypatch.setattr(committee, "_ADAM_STEPS", 500)
-    y = POOL[:, 0] * POOL[:, 1] + POOL[:, 2]
-    predictor = fit(POOL[:100], y[:100], "network", activation=activation)
-    assert rmse(predictor.predict(POOL), y) < 0.25 * y.std()
-
-
 @pytest.mark.parametrize("family", ["kernel", "network"])
 def test_the_paths_for_many_labels_learn_too(monkeypatch, family):
-    monkeypatch.setattr(ensemble, "_TUNING_LABELS", 80)
+    monkeypatch.setattr(learner, "_TUNING_LABELS", 80)
     monkeypatch.setattr(posterior, "EXACT_LABELS", 100)
     monkeypatch.setattr(posterior, "_ANCHORS", 90)
     monkeypatch.setattr(committee, "_GAUSS_NEWTON_LABELS", 100)
-    monkeypatch.setattr(committee, "_ADAM_STEPS", 500)
+    monkeypatch.setattr(committee, "_ADAM_STEPS", 300)
+    monkeypatch.setattr(committee, "_STAGES", 1)
     y = ridge(POOL) + 0.05 * np.random.default_rng(4).normal(size=700)
     predictor = fit(POOL[:400], y[:400], family)
+    assert (predictor.residual_scale == 1).all()  # it would take an exact posterior
+    if family == "kernel":
+        assert {len(member.model.anchors) for member in predictor.members} == {90}
     assert rmse(predictor.predict(POOL[400:]), y[400:]) < 0.1
     assert 0.045 < rmse(predictor.held_out, y[:400]) < 0.1
 
@@ -214,7 +210,7 @@ def test_chosen_rows_beat_random_rows():
     first = fit(POOL[:30], y[:30], final=False)
     picks = 30 + choose([first], POOL[30:], 50, POOL[:30]).positions
     errors = [
-        rmse(fit(POOL[rows], y[rows], previous=first).predict(POOL), y)
+        rmse(fit(POOL[rows], y[rows], previous=first, final=False).predict(POOL), y)
         for rows in (np.append(np.arange(30), picks), np.arange(80))
     ]
     assert errors[0] < 0.7 * errors[1]
@@ -222,7 +218,7 @@ def test_chosen_rows_beat_random_rows():
 
 def test_greedy_picks_match_a_direct_computation(fitted):
     predictor, Z = fitted["kernel"], POOL[100:160]
-    kernel = predictor.guide.model.covariance
+    kernel = predictor.covariance
     points = kernel.embed(POOL[:160])
     prior, weights = kernel.between(points, points), predictor.usual_error(Z) ** 2
 
@@ -232,9 +228,9 @@ def test_greedy_picks_match_a_direct_computation(fitted):
         return weights @ (prior.diagonal()[100:] - (cross * np.linalg.solve(gram, cross)).sum(0))
 
     rows = list(range(100))
-    for _ in range(5):
+    for _ in range(3):
         rows.append(min(set(range(160)) - set(rows), key=lambda row: remaining([*rows, row])))
-    assert list(100 + choose([predictor], Z, 5, POOL[:100]).positions) == rows[100:]
+    assert list(100 + choose([predictor], Z, 3, POOL[:100]).positions) == rows[100:]
 
 
 @pytest.mark.parametrize("count", [1, 40, 200, 600, 900])

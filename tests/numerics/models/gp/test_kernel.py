@@ -7,11 +7,11 @@ from scipy.special import gamma, kv
 
 from labelwise.numerics.features.warping import input_warp, target_warps
 from labelwise.numerics.models.committee import GradientKernel, initial_weights
-from labelwise.numerics.models.ensemble import blend_shares
 from labelwise.numerics.models.gp.evidence import Recipe, _Evidence, tune
 from labelwise.numerics.models.gp.kernel import Kernel
 from labelwise.numerics.models.gp.matern import matern, matern_sums
 from labelwise.numerics.models.gp.posterior import condition, regress, regress_on_anchors
+from labelwise.numerics.models.learner import blend_shares
 from labelwise.numerics.models.network import Network
 
 RNG = np.random.default_rng(0)
@@ -50,11 +50,13 @@ def test_the_evidence_has_the_right_slope_and_kernel(smoothness):
     size = len(evidence.prior_mean)
     settings = evidence.prior_mean + 0.2 * np.random.default_rng(1).normal(size=size)
     state = evidence.at(settings)
+    # A wrong entry of the gradient shows along almost every direction.
+    directions = np.random.default_rng(2).normal(size=(6, size))
     differences = [
-        (evidence.at(settings + step).loss - evidence.at(settings - step).loss) / 2e-5
-        for step in 1e-5 * np.eye(size)
+        (evidence.at(settings + step).loss - evidence.at(settings - step).loss) / 2e-6
+        for step in 1e-6 * directions
     ]
-    np.testing.assert_allclose(evidence.slope(state).gradient, differences, atol=1e-5)
+    np.testing.assert_allclose(directions @ evidence.slope(state).gradient, differences, atol=1e-5)
     weights = regress(evidence.kernel(settings), Z, Y, evidence._noises(settings)).weights
     np.testing.assert_allclose(weights, state.weights, atol=1e-6)
 
