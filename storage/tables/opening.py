@@ -72,15 +72,12 @@ def _magic(path: Path) -> bytes:
 def _open_part(path: Path, name: str, request: Request) -> Part:
     """The content decides the format, since many a .xls export is really text."""
     magic = _magic(path)
-    if magic.startswith(b"PAR1") and b"\x15" in magic:
-        return open_parquet(path, name, request)
-    if magic.startswith(b"\x93NUMPY"):
-        return open_npy(path, name, request)
     if magic.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return open_workbook(path, name, request)
-    if magic and path.suffix.lower() in (".parquet", ".pq"):
+    suffix = path.suffix.lower() if magic else ""
+    if (magic.startswith(b"PAR1") and b"\x15" in magic) or suffix in (".parquet", ".pq"):
         return open_parquet(path, name, request)
-    if magic and path.suffix.lower() == ".npy":
+    if magic.startswith(b"\x93NUMPY") or suffix == ".npy":
         return open_npy(path, name, request)
     return open_delimited(path, name, request)
 

@@ -1,124 +1,69 @@
-"""A text file, in any encoding and perhaps compressed, as blocks of whole UTF-8 lines."""
+"""A text file, perhaps compressed, as blocks of whole UTF-8 lines."""
 
 import bz2
-import codecs
 import gzip
-import io
 import lzma
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO, Any
 
-import numpy as np
+from charset_normalizer import from_bytes
 
 from labelwise.numerics.errors import InputError
 from labelwise.storage.tables.formats.parts import Request
-from labelwise.storage.tables.values.options import MAX_LINE_BYTES
+from labelwise.storage.tables.values.options import MAX_LINE_LENGTH
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_ENCODINGS = ["ascii", "utf_8", "cp1252"]
+_ENCODINGS += [f"utf_{bits}{order}" for bits in (16, 32) for order in ("", "_le", "_be")]
+_OPENERS: dict[bytes, Any] = {b"\x1f\x8b\x08": gzip.open, b"BZh": bz2.open, b"\xfd7z": lzma.open}
+_REMEDY = "Name its encoding with --encoding, or save it as CSV in UTF-8."
 
 
-def count_lines(block: bytes) -> int:
-    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
-
-
-def read_blocks(path: Path, name: str, request: Request, *, size: int) -> Iterator[bytes]:
-    """Blocks of about `size` bytes. Every line ends in a bare line feed, the last one too."""
+@contextmanager
+def _open(path: Path, name: str, mode: str, **text: str) -> Iterator[IO[Any]]:
     try:
-        with _open(path) as stream:
-            encoding = request.options.encoding or _wide_encoding(stream.read(4096))
-            stream.seek(0)
-            pieces = iter(lambda: stream.read(size), b"")
-            if encoding is None:
-                yield from _as_utf8(_whole_lines(pieces, name), name, request)
-            else:
-                decoded = codecs.iterdecode(pieces, encoding)
-                yield from _whole_lines((text.encode() for text in decoded), name)
-    except UnicodeError as error:
-        raise InputError(
-            f"{name} is not {encoding} text. Name its encoding with --encoding, "
-            "or save it as UTF-8."
-        ) from error
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        with path.open("rb") as raw, _OPENERS.get(raw.read(3), open)(path, mode, **text) as stream:
+            yield stream
+    except (OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError) as error:
         raise InputError(
             f"{name} cannot be read to its end ({error}). Copy or export it again."
         ) from error
 
 
-def _open(path: Path) -> io.BufferedIOBase:
-    with path.open("rb") as stream:
-        magic = stream.read(10)
-    if magic.startswith(b"\x1f\x8b"):
-        return gzip.open(path)
-    if magic.startswith(b"BZh") and magic.endswith(b"1AY&SY"):
-        return bz2.open(path)
-    return lzma.open(path) if magic.startswith(b"\xfd7zXZ") else path.open("rb")
+def encoding_of(path: Path, name: str, request: Request) -> str:
+    with _open(path, name, "rb") as stream:
+        # The first megabyte that goes beyond ASCII, not cut within a character.
+        first = stream.read(1 << 20)
+        pieces = (stream.read(1 << 20) if later else first for later in range(256))
+        sample = next((piece for piece in pieces if not piece.isascii()), first)
+        while not sample[-1:].isascii() and (more := stream.read(4096)):
+            sample += more
+    # The usual threshold is for prose, and turns down tables that are mostly punctuation.
+    found = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=10).best()
+    if found is None:
+        raise InputError(f"{name} is not a table that can be read. {_REMEDY}")
+    if found.encoding == "cp1252":
+        request.notify(f"{name} is read as Windows-1252. If letters look wrong, give --encoding.")
+    return found.encoding.replace("ascii", "utf_8")
 
 
-def _wide_encoding(start: bytes) -> str | None:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if start.startswith(mark):
-            return encoding
-    even, odd = start[::2].count(0), start[1::2].count(0)
-    if max(even, odd) > len(start) / 4 and min(even, odd) < len(start) / 40:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
-
-
-def _whole_lines(pieces: Iterator[bytes], name: str) -> Iterator[bytes]:
-    rest, split_pair = b"", False
-    for index, piece in enumerate(pieces):
-        if index == 0:
-            piece = piece.removeprefix(codecs.BOM_UTF8)
-        if split_pair:
-            piece = piece.removeprefix(b"\n")
-        split_pair = piece.endswith(b"\r")
-        if b"\r" in piece:
-            piece = piece.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        end = piece.rfind(b"\n") + 1
-        if end:
-            yield rest + memoryview(piece)[:end]
-            rest = b""
-        rest += piece[end:]
-        if len(rest) > MAX_LINE_BYTES:
-            raise InputError(
-                f"{name} has a line of over {MAX_LINE_BYTES >> 20} MB, which is the limit. "
-                "Save the table with one row on each line."
-            )
-    # DOS ended its text files with Ctrl-Z.
-    if rest := rest.removesuffix(b"\x1a"):
-        yield rest + b"\n"
-
-
-def _as_utf8(blocks: Iterator[bytes], name: str, request: Request) -> Iterator[bytes]:
-    """The first character beyond ASCII, however late it comes, decides the encoding."""
-    encoding, line = None, 1
-    for block in blocks:
-        if not block.isascii():
-            encoding = encoding or _narrow_encoding(block)
-            if encoding == "cp1252":
-                request.notify(
-                    f"{name} is not UTF-8, so it is read as Windows-1252. "
-                    "If its letters look wrong, give --encoding."
-                )
-            try:
-                block = block.decode(encoding).encode()
-            except UnicodeDecodeError as error:
+def read_blocks(path: Path, name: str, encoding: str, *, size: int) -> Iterator[bytes]:
+    """Blocks of about `size` characters. Every line ends in a bare line feed, the last one too."""
+    line = 1
+    with _open(path, name, "rt", encoding=encoding, errors="surrogateescape") as stream:
+        while text := stream.read(size) + (rest := stream.readline(MAX_LINE_LENGTH)):
+            if len(rest) == MAX_LINE_LENGTH:
                 raise InputError(
-                    f"{name} line {line + count_lines(block[: error.start])} is not {encoding} "
-                    "text. Name the encoding with --encoding, or save the file as UTF-8."
-                ) from None
-        line += count_lines(block)
-        yield block
-
-
-def _narrow_encoding(block: bytes) -> str:
-    text = block.decode(errors="replace")
-    broken = text.count("\ufffd") - block.count("\ufffd".encode())
-    sound = len(text) - len(text.encode("ascii", errors="ignore")) - broken
-    return "cp1252" if broken > sound else "utf-8"
+                    f"{name} has a line of over {MAX_LINE_LENGTH >> 20} MB, which is the limit. "
+                    "Save the table with one row on each line."
+                )
+            # DOS ended its text files with Ctrl-Z.
+            text = text.removeprefix("\ufeff").removesuffix("\x1a")
+            try:
+                yield text.encode() if text.endswith("\n") else f"{text}\n".encode()
+            except UnicodeEncodeError as error:
+                line += text.count("\n", 0, error.start)
+                raise InputError(f"{name} line {line} is not {encoding} text. {_REMEDY}") from None
+            line += text.count("\n")

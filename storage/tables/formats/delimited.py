@@ -14,7 +14,7 @@ from pyarrow import csv as arrow_csv
 
 from labelwise.numerics.arrays import Ints
 from labelwise.numerics.errors import InputError
-from labelwise.storage.tables.formats.decoding import count_lines, read_blocks
+from labelwise.storage.tables.formats.decoding import encoding_of, read_blocks
 from labelwise.storage.tables.formats.dialect import (
     SPACES,
     Dialect,
@@ -36,7 +36,8 @@ _CONTROL = re.compile(r"[\x01-\x08\x0e-\x19]")
 
 
 def open_delimited(path: Path, name: str, request: Request) -> Part:
-    lines = _head_lines(path, name, request)
+    encoding = request.options.encoding or encoding_of(path, name, request)
+    lines = _head_lines(path, name, encoding)
     dialect = detect_dialect(lines, request.options)
     if declared_separator(lines[0]):
         lines[0] = ""
@@ -50,7 +51,7 @@ def open_delimited(path: Path, name: str, request: Request) -> Part:
             raise
     row_names = dialect.separator in (SPACES, "\t") and request.on_long_row is None
     layout = find_layout(name, rows, request, unit="line", row_names=row_names)
-    reader = _Reader(path, name, request, dialect, layout)
+    reader = _Reader(path, name, encoding, request, dialect, layout)
     return Part(
         name,
         layout.names.columns,
@@ -61,11 +62,11 @@ def open_delimited(path: Path, name: str, request: Request) -> Part:
     )
 
 
-def _head_lines(path: Path, name: str, request: Request) -> list[str]:
+def _head_lines(path: Path, name: str, encoding: str) -> list[str]:
     head = b""
-    for block in read_blocks(path, name, request, size=_HEAD_BYTES):
+    for block in read_blocks(path, name, encoding, size=_HEAD_BYTES):
         head += block
-        if count_lines(head) >= HEAD_ROWS or (len(head) > 1 << 20 and count_lines(head) > 20):
+        if head.count(b"\n") >= HEAD_ROWS or (len(head) > 1 << 20 and head.count(b"\n") > 20):
             break
     text = head.decode()
     start = text[:4096]
@@ -80,6 +81,7 @@ def _head_lines(path: Path, name: str, request: Request) -> list[str]:
 class _Reader:
     path: Path
     name: str
+    encoding: str
     request: Request
     dialect: Dialect
     layout: Layout
@@ -93,18 +95,18 @@ class _Reader:
         # Wide tables take larger blocks, since each column of each block has a fixed cost.
         size = BLOCK_BYTES * min(1 + self.layout.row_width // 250, 6)
         line, rest = 1, b""
-        for block in read_blocks(self.path, self.name, self.request, size=size):
+        for block in read_blocks(self.path, self.name, self.encoding, size=size):
             block, rest = rest + block, b""
             if line < self.layout.first_line:
                 *skipped, block = block.split(b"\n", self.layout.first_line - line)
                 line += len(skipped)
-            count = count_lines(block)
+            count = block.count(b"\n")
             if not count:
                 continue
             chunk = self._parse_regular(block, line, count)
             if chunk is None:
                 chunk, rest = self._parse_any(block, line)
-            line += count - count_lines(rest)
+            line += count - rest.count(b"\n")
             if len(chunk.cells):
                 yield chunk
         if rest:

@@ -1,14 +1,13 @@
 """Sources whose columns have types of their own: Parquet, .npy, data frames and arrays."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
 from labelwise.numerics.errors import InputError
@@ -69,48 +68,13 @@ def _counted(batches: Iterator[pa.RecordBatch], name: str, columns: list[str]) -
         start = stop
 
 
-class _NpyHeader(NamedTuple):
-    shape: tuple[int, ...]
-    by_column: bool
-    dtype: np.dtype[Any]
-    offset: int
-
-
 def open_npy(path: Path, name: str, request: Request) -> Part:
-    with _reading(name, "a .npy file"), path.open("rb") as stream:
-        first_version = npy_format.read_magic(stream) == (1, 0)
-        read = (
-            npy_format.read_array_header_1_0 if first_version else npy_format.read_array_header_2_0
-        )
-        header = _NpyHeader(*read(stream), offset=stream.tell())
-    if header.dtype.hasobject:
-        raise InputError(
-            f"{name} holds pickled objects, which are not loaded as they can run code. "
-            "Save an array of numbers, or a CSV or Parquet file."
-        )
-    columns = _array_columns(name, header.shape, header.dtype, request)
+    def mapped() -> NDArray[Any]:
+        # Mapped anew for each chunk, so that the pages already read leave memory.
+        with _reading(name, "a .npy file without pickled objects, which can run code"):
+            return np.asarray(np.lib.format.open_memmap(path, mode="r"))
 
-    def chunks() -> Iterator[Chunk]:
-        step = rows_per_chunk(len(columns))
-        with _reading(name, "a .npy file"), path.open("rb") as stream:
-            for start in range(0, header.shape[0], step):
-                block = _read_rows(stream, header, start, min(step, header.shape[0] - start))
-                yield _array_chunk(block, name, columns, start)
-
-    return Part(name, columns, chunks, has_header=header.dtype.names is not None)
-
-
-def _read_rows(stream: BinaryIO, header: _NpyHeader, start: int, count: int) -> NDArray[Any]:
-    def read(position: int, items: int) -> NDArray[Any]:
-        stream.seek(header.offset + position * header.dtype.itemsize)
-        return np.frombuffer(stream.read(items * header.dtype.itemsize), header.dtype, items)
-
-    if len(header.shape) == 1:
-        return read(start, count)
-    rows, width = header.shape
-    if header.by_column:
-        return np.stack([read(column * rows + start, count) for column in range(width)]).T
-    return read(start * width, count * width).reshape(count, width)
+    return _open_array(mapped, name, request)
 
 
 def _array_columns(
@@ -176,19 +140,20 @@ def open_frame(data: Any, request: Request) -> Part:
             f"This {type(data).__name__} cannot be read as a table ({error}). "
             "Pass a data frame or a 2-D array."
         ) from error
-    return _open_array(np.asarray(array) if isinstance(array, np.matrix) else array, request)
+    array = np.asarray(array) if isinstance(array, np.matrix) else array
+    return _open_array(lambda: array, "the array", request)
 
 
-def _open_array(array: NDArray[Any], request: Request) -> Part:
-    name = "the array"
-    columns = _array_columns(name, array.shape, array.dtype, request)
+def _open_array(array: Callable[[], NDArray[Any]], name: str, request: Request) -> Part:
+    shape, dtype = array().shape, array().dtype
+    columns = _array_columns(name, shape, dtype, request)
 
     def chunks() -> Iterator[Chunk]:
         step = rows_per_chunk(len(columns))
-        for start in range(0, len(array), step):
-            yield _array_chunk(array[start : start + step], name, columns, start)
+        for start in range(0, shape[0], step):
+            yield _array_chunk(array()[start : start + step].copy("K"), name, columns, start)
 
-    return Part(name, columns, chunks, has_header=array.dtype.names is not None)
+    return Part(name, columns, chunks, has_header=dtype.names is not None)
 
 
 def _open_arrow(table: pa.Table, request: Request) -> Part:

@@ -13,7 +13,7 @@ DateOrder = Literal["dmy", "mdy"]
 MAX_COLUMNS = 20_000
 MAX_LEVELS = 10_000
 MAX_CELL_LENGTH = 1_000_000
-MAX_LINE_BYTES = 16 << 20
+MAX_LINE_LENGTH = 16 << 20
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 

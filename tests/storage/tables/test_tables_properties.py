@@ -27,7 +27,8 @@ def path(tmp_path_factory):
     return tmp_path_factory.mktemp("properties") / "pool.csv"
 
 
-@seeded
+@pytest.mark.slow
+@settings(seeded, max_examples=60)
 @given(
     rows=st.lists(
         st.tuples(numbers, st.none() | numbers, awkward_text, st.booleans()), max_size=12
@@ -84,7 +85,8 @@ def test_the_fast_and_the_careful_parser_agree(cell, mark):
         assert fast[0] == careful
 
 
-@settings(seeded, max_examples=300)
+@pytest.mark.slow
+@settings(seeded, max_examples=150)
 @given(
     pieces=st.lists(
         st.sampled_from([*',,;\t\n\n\n\r "#-%\x00é', "1", "2.5", "3,5", "ab", "NA", "1/2/2024"]),

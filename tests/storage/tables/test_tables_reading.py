@@ -155,7 +155,6 @@ def test_the_header_and_the_rows_are_found(saved, text, columns, rows):
         ('{"a": 1, "b": 2}\n', "not a table"),
         (b"PK\x03\x04 and no more", "cannot be opened as a workbook"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cannot be read to its end"),
-        ("a,b\néé,1\n".encode() + b"\xe9,2\n", "line 3 is not utf-8"),
     ],
 )
 def test_a_refusal_names_the_cause(saved, content, message):
@@ -186,9 +185,24 @@ def test_a_named_encoding_is_used(saved):
     assert "--encoding" in open_table(path).notices[0]
 
 
+def test_bytes_that_the_named_encoding_lacks_are_refused_by_line(saved):
+    with pytest.raises(InputError, match="line 3 is not utf-8"):
+        open_table(saved("a,b\néé,1\n".encode() + b"\xe9,2\n"), ReadOptions(encoding="utf-8"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("position", [(1 << 20) - 1, (1 << 20) + 99])
+def test_a_first_accent_is_read_however_late_it_comes(saved, encoding, position):
+    start = ("x,kind\n" + "1.5,steel\n" * ((position - 20) // 10) + "2,b").ljust(position, "b")
+    *_, last = open_table(saved(f"{start}é\n".encode(encoding))).batches()
+    assert last.text("kind")[-1].as_py().endswith("bé")
+
+
 def test_limits_are_stated(saved):
     with pytest.raises(InputError, match="limit is 20,000"):
         open_table(saved(",".join(["1"] * (MAX_COLUMNS + 1))))
+    with pytest.raises(InputError, match="line of over 16 MB"):
+        open_table(saved("1" * (17 << 20)))
     with pytest.raises(InputError, match=r"line 302.*1,000,000 characters"):
         ingest(open_table(saved("a,b\n" + "1,u\n" * 300 + "2," + "v" * (MAX_CELL_LENGTH + 1))))
 
@@ -312,6 +326,7 @@ def test_typed_cells_are_spelled_as_typed():
     assert batch.text("when").to_pylist() == ["2024-01-02", "2024-01-02 03:04:00", ""]
 
 
+@pytest.mark.slow
 def test_importing_loads_neither_pandas_nor_openpyxl():
     code = "import sys, labelwise.storage.tables; print({'pandas', 'openpyxl'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
