@@ -3,6 +3,7 @@
 import bz2
 import datetime as dt
 import gzip
+import lzma
 import subprocess
 import sys
 import unicodedata
@@ -80,6 +81,9 @@ FORMS = {
     "cr": CLEAN.replace("\n", "\r").rstrip(),
     "gzip": gzip.compress(CLEAN.encode("utf-16")),
     "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "ctrl-z": CLEAN + "\x1a",
+    "trailing minus": CLEAN.replace("-2.25", "2.25-"),
     "title": "Trial 7,,\n,,\n" + CLEAN,
     "title with a comma": "Trial, 2024\n" + GERMAN,
     "metadata": "Operator,Ann\nRuns,4\n\n" + CLEAN,
@@ -123,6 +127,7 @@ def test_every_form_reads_as_the_clean_file(saved, form):
         ("Operator,Ann\nDate,2024-01-01\n\nx,y\n1,2\n3,4\n5,6\n7,8\n", ["x", "y"], 4),
         ("Runs,4,\nOperator,Ann,\nx,y,z\n1,2,3.3\n3,4,1\n5,6,2\n7,8,2\n", ["x", "y", "z"], 4),
         ("a,a, b \n1,2,3\n3,4,5\n", ["a", "a_2", "b"], 2),
+        ("n,kind\n1,low\n2,high\n4,low\n3,average\n", ["n", "kind"], 4),
         ("sex,n\nmale,1\ntotal,3\nmale,2\ntotal,5\n", ["sex", "n"], 4),
     ],
 )
@@ -142,6 +147,7 @@ def test_the_header_and_the_rows_are_found(saved, text, columns, rows):
         ("x,y\nbad,bad\n1,2\n3,4\n5,6\n", "line 2: 'bad'"),
         (",a,b\n0,oops,bad\n1,2.5,3\n2,1,1\n3,1,1\n", "line 2: 'oops'"),
         ("1.5,2.5,y\n1,2,3\n5,1,2\n4,4,1\n", "line 1: 'y'.*--header"),
+        ("x,y\n" + "".join(f"{i}%,1\n" for i in range(30)) + "4,1", "lacks the %"),
         ("x,y\n1,2\n-inf,3\n", "line 3.*infinite"),
         ("x;y\n1,234;2\n2,345;3\n", "line 2: '1,234'.*--decimal"),
         ("x;y\n1.234;2\n2.345;3\n", "line 2: '1.234'.*--decimal"),
@@ -255,6 +261,14 @@ def test_a_worksheet_is_chosen_by_name_or_by_its_columns(tmp_path):
     assert open_table(path, ReadOptions(sheet="Small")).columns == ["y"]
     with pytest.raises(InputError, match="Did you mean 'small'"):
         open_table(path, ReadOptions(sheet="smal"))
+
+
+def test_a_hidden_worksheet_is_passed_over(tmp_path):
+    path = workbook(tmp_path / "two.xlsx", big=[["a"], [1], [2], [3]], small=[["y"], [1]])
+    book = openpyxl.load_workbook(path)
+    book["big"].sheet_state = "hidden"
+    book.save(path)
+    assert open_table(path).columns == ["y"]
 
 
 @pytest.mark.parametrize("order", "CF")

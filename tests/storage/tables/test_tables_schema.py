@@ -147,6 +147,13 @@ def test_a_schema_reads_a_table_of_another_format(csv_table):
     assert restored == schema
 
 
+def test_a_code_without_its_zeros_finds_its_level_only_if_there_is_one(csv_table):
+    pool = csv_table("k\n007\n008\n0008\n")
+    schema = infer_schema(pool, categorical=["k"])
+    raw(schema, pool, grow=True)
+    assert_array_equal(raw(schema, csv_table("k\n7\n8\n"), grow=False), [[0], [-1]])
+
+
 def test_the_pools_date_order_breaks_ties_only(csv_table):
     pool = csv_table("d\n13/01/1970\n01/02/1970\n")
     schema = infer_schema(pool)

@@ -45,6 +45,13 @@ def test_a_failure_leaves_the_old_file_and_nothing_else(tmp_path, extension):
     assert path.read_text() == "old"
 
 
+def test_excel_is_given_accents_and_long_ids_in_forms_that_it_keeps(tmp_path):
+    batch = pa.record_batch({"é": [2**60 + 1]})
+    assert write(tmp_path / "out.csv", batch).read_bytes().startswith("é".encode("utf-8-sig"))
+    book = openpyxl.load_workbook(write(tmp_path / "out.xlsx", batch))
+    assert book.active["A2"].value == str(2**60 + 1)
+
+
 def test_csv_text_is_no_formula(tmp_path):
     path = write(tmp_path / "out.csv", pa.record_batch({"=name": RISKY + HARMLESS}))
     with path.open(newline="") as stream:
