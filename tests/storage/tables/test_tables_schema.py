@@ -112,6 +112,7 @@ def test_a_column_that_starts_too_late_gets_a_message(tmp_path, monkeypatch):
         ("1970/2/13", 43),
         ("13.02.1970", 43),
         ("2/13/70", 43),
+        ("2/13/00", 11_000),
         ("13-Feb-70", 43),
         ('"February 13th, 1970"', 43),
         ("1970-02-13T06:00:00+03:00", 43.125),
