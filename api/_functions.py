@@ -20,8 +20,8 @@ from labelwise.storage.pool import blocks
 from labelwise.storage.study.folder import Study
 from labelwise.storage.study.settings import Family, Sampler, anchored
 from labelwise.tasks.model.prediction import open_model
+from labelwise.tasks.pipeline.direct import run_stages, select_only
 from labelwise.tasks.pipeline.preflight import preflight
-from labelwise.tasks.pipeline.stages import run_stages, select_only
 from labelwise.tasks.runtime.compute import computing
 from labelwise.tasks.runtime.job import InMemory, Job
 from labelwise.tasks.runtime.monitor import Monitor

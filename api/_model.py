@@ -10,7 +10,7 @@ from labelwise.numerics.sampling.certificate import Certificate
 from labelwise.storage.study.outcome import ErrorEstimate
 from labelwise.tasks.model.prediction import raw_rows
 from labelwise.tasks.model.stored_model import StoredModel
-from labelwise.tasks.progress.status import describe_error, describe_model
+from labelwise.tasks.progress.statements import describe_error, describe_model
 
 
 class RecoveredNetwork:

@@ -15,7 +15,7 @@ from labelwise.numerics.models.learner import Family as LearnedFamily
 from labelwise.numerics.models.learner import fit_predictor
 from labelwise.numerics.models.least_squares import weighted_least_squares
 from labelwise.storage.study.settings import Family
-from labelwise.tasks.model.fitting import BasisFit
+from labelwise.tasks.model.families.fixed import BasisFit
 from labelwise.tasks.scoring.bases import LARGEST_BASIS
 
 try:

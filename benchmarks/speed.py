@@ -15,14 +15,11 @@ import labelwise
 from labelwise.numerics.features.polynomial import Monomials
 from labelwise.numerics.sampling import bss
 from labelwise.storage.study.folder import Study
-from labelwise.tasks.pool.prepare import prepare_pool
+from labelwise.tasks.pipeline.stages import Stages
 from labelwise.tasks.runtime.compute import computing
 from labelwise.tasks.runtime.job import InMemory, Job
 from labelwise.tasks.runtime.monitor import Monitor
 from labelwise.tasks.runtime.session import running
-from labelwise.tasks.scoring.leverage import score_pool
-from labelwise.tasks.selection.budget import RoundPlan
-from labelwise.tasks.selection.rounds import choose_round
 
 INPUTS, DEGREE, BUDGET = 10, 3, 1000
 DIMENSION = comb(INPUTS + DEGREE, DEGREE)
@@ -81,13 +78,14 @@ def stored(X, workers=None, **options):
     with tempfile.TemporaryDirectory() as folder:
         study = Study(folder)
         with running(study, options) as settings, computing(workers=workers) as compute:
-            job = Job(study, settings, compute, Monitor(), InMemory(X))
-            yield job, prepare_pool(job)
+            stages = Stages(Job(study, settings, compute, Monitor(), InMemory(X)))
+            stages.read_pool()
+            yield stages
 
 
 def scoring_seconds(X, workers=None):
-    with stored(X, workers) as (job, pool):
-        return seconds(score_pool, job, pool)
+    with stored(X, workers) as stages:
+        return seconds(stages.scoring)
 
 
 def against_the_floor():
@@ -157,8 +155,8 @@ def the_sampler():
 
 
 def choosing_seconds(size, inputs=INPUTS, budget=BUDGET):
-    with stored(gaussian_pool(size, inputs), budget=budget) as (job, pool):
-        return seconds(choose_round, job, pool, RoundPlan(budget, []), score_pool(job, pool), None)
+    with stored(gaussian_pool(size, inputs), budget=budget) as stages:
+        return seconds(stages.choose_rows, stages.score_pool(stages.read_pool()))
 
 
 def main():

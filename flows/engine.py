@@ -1,9 +1,9 @@
-"""How our functions meet Prefect's engine: stages as tasks, run names, and killed runs."""
+"""How our functions meet Prefect's engine: stages as tasks, run names, and endings."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
@@ -17,36 +17,42 @@ from labelwise.flows.dashboard.runs import printable
 from labelwise.numerics.errors import InputError, LabelwiseError
 from labelwise.storage.study.folder import Study
 from labelwise.storage.study.settings import is_remote
-from labelwise.tasks.pipeline.stages import Arguments, Result
+from labelwise.tasks.pipeline.stages import Arguments, Result, Stages
 from labelwise.tasks.runtime.compute import computing
 from labelwise.tasks.runtime.job import Job
 from labelwise.tasks.runtime.monitor import Monitor
 from labelwise.tasks.runtime.session import running
 
 
-def as_task(name: str, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        # Passed by closure, so that Prefect neither walks nor stores the arguments or the result.
-        results: list[Result] = []
-        errors: list[Exception] = []
+def as_task(
+    name: str, stage: Callable[Concatenate[Stages, Arguments], Result]
+) -> Callable[Concatenate[Stages, Arguments], Result]:
+    """A stage as a Prefect task. Its `name` may hold {round}, the round under way.
 
-        def stage() -> State[Any] | None:
+    Prefect sees only the references, and draws an edge for each. It would walk all of `stages`.
+    """
+
+    def call(stages: Stages, /, *after: Arguments.args, **options: Arguments.kwargs) -> Result:
+        ending: list[Result | Exception] = []
+
+        def run(*after: Any, **options: Any) -> Any:
             try:
-                results.append(function(*args, **kwargs))
+                ending.append(stage(stages, *after, **options))
             except Exception as error:
-                errors.append(error)
+                ending.append(error)
                 if not isinstance(error, LabelwiseError):
                     raise
                 return Failed(message=str(error))  # foreseen, so the log needs no traceback
-            return None
+            return ending[0]
 
+        title = name.format(round=stages.round_number)
         decorate = task(
-            name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False, retries=0
+            name=title, task_run_name=title, cache_policy=NO_CACHE, persist_result=False, retries=0
         )
-        decorate(stage)(return_state=True)
-        if errors:
-            raise errors[0]
-        return results[0]
+        decorate(run)(*after, return_state=True, **options)
+        if isinstance(ending[0], Exception):
+            raise ending[0]
+        return ending[0]
 
     return call
 

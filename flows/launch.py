@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from labelwise.storage.study.folder import Study
-from labelwise.tasks.pipeline.reporting import reporting_failure
+from labelwise.tasks.pipeline.reporting import refresh_report, reporting_failure
 from labelwise.tasks.progress.status import Status, status_of
 from labelwise.tasks.runtime.session import running
+
+if TYPE_CHECKING:
+    from labelwise.tasks.runtime.job import Job
 
 
 def launch(folder: Path, options: Mapping[str, Any]) -> Status:
@@ -24,7 +27,34 @@ def launch(folder: Path, options: Mapping[str, Any]) -> Status:
             job = Job(study, settings, compute, ConsoleMonitor())
             preflight(job)
             with prefect_api():
-                from labelwise.flows.study import run_job
-
-                run_job(job)
+                _run_flow(job)
     return status_of(study)
+
+
+def _run_flow(job: "Job") -> None:
+    """The job's own errors come as they are, and if Prefect fails the job goes on without it."""
+    from prefect.exceptions import Abort
+
+    from labelwise.flows.dashboard.runs import printable
+    from labelwise.flows.hosting.server import impatient_client
+    from labelwise.flows.study import study_flow
+    from labelwise.flows.tracking import HANDOVER, Handover
+    from labelwise.tasks.pipeline.direct import run_stages
+
+    token = HANDOVER.set(handover := Handover(job))
+    try:
+        with impatient_client():
+            study_flow(printable(str(job.study.path)), return_state=True)
+    except (Exception, Abort) as error:
+        job.monitor.notice(
+            f"Prefect could not record this run ({type(error).__name__}). The study does not "
+            "depend on it."
+        )
+    finally:
+        HANDOVER.reset(token)
+    if handover.error:
+        raise handover.error
+    if not handover.finished:
+        job.settings = job.study.manifest().settings
+        job.study.mark(state := run_stages(job))
+        refresh_report(job.study, state, job.monitor.notice)

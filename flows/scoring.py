@@ -8,13 +8,14 @@ from prefect.states import Completed
 
 from labelwise.flows.dashboard.artifacts import Page, pool_page, scores_page
 from labelwise.flows.dashboard.monitor import DashboardMonitor
-from labelwise.flows.engine import as_task, deployed_job, failed, require_absolute, run_name
+from labelwise.flows.engine import deployed_job, failed, require_absolute, run_name
+from labelwise.flows.study import read_pool, score_pool
 from labelwise.numerics.errors import InputError, LabelwiseError
 from labelwise.storage.pool.record import read_pool_record
 from labelwise.storage.study.folder import Study
 from labelwise.storage.study.settings import PATH_OPTIONS, Family, anchored
-from labelwise.tasks.pipeline.stages import score_only
-from labelwise.tasks.progress.status import figure
+from labelwise.tasks.pipeline.stages import Stages
+from labelwise.tasks.progress.statements import figure
 
 
 @flow(name="labelwise-scoring", flow_run_name=run_name, persist_result=False)
@@ -64,7 +65,9 @@ def _score(study: Study, options: dict[str, Any]) -> State[Any]:
         monitor.close_killed_runs()
         monitor.link_dask(job.compute)
         with monitor.following(lambda: _pool_pages(study)):
-            scoring = score_only(job, as_task)
+            run = Stages(job)
+            score_pool(run, read_pool(run))
+            scoring = run.scoring()
         study.mark("done")
         leverage = scoring.leverage
         monitor.publish(*_pool_pages(study), scores_page(scoring.summary(), leverage.array.url))

@@ -11,8 +11,8 @@ import pandas as pd
 
 from labelwise.storage.study.folder import Study
 from labelwise.storage.study.settings import anchored
+from labelwise.tasks.pipeline.direct import run_stages
 from labelwise.tasks.pipeline.preflight import preflight
-from labelwise.tasks.pipeline.stages import directly, run_stages
 from labelwise.tasks.progress.status import status_of
 from labelwise.tasks.runtime.compute import computing
 from labelwise.tasks.runtime.job import Job
@@ -65,7 +65,7 @@ class Recorder(Monitor):
         self.events.append((kind, details))
 
 
-def run_study(folder, monitor=None, stage=directly, **options):
+def run_study(folder, monitor=None, **options):
     """What `labelwise run` does, less Prefect's start-up and the report."""
     study = Study(folder)
     with (
@@ -74,7 +74,7 @@ def run_study(folder, monitor=None, stage=directly, **options):
     ):
         job = Job(study, settings, compute, monitor or Recorder())
         preflight(job)
-        study.mark(run_stages(job, stage))
+        study.mark(run_stages(job))
     return status_of(study)
 
 

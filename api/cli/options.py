@@ -14,6 +14,9 @@ class _Option(NamedTuple):
     help: str
 
 
+StudyPath = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
+
 _NAMES = list[str]
 
 POOL = {

@@ -10,14 +10,8 @@ from labelwise.numerics.sampling.certificate import Certificate
 from labelwise.storage.pool.record import PoolRecord, read_pool_record
 from labelwise.storage.records import key_of
 from labelwise.storage.study.folder import Round, Study
-from labelwise.tasks.progress.status import (
-    Status,
-    describe_cost,
-    describe_error,
-    describe_model,
-    describe_next_step,
-    figure,
-)
+from labelwise.tasks.progress.statements import describe_error, describe_model, figure
+from labelwise.tasks.progress.status import Status, describe_cost, describe_next_step
 
 _MOST_LINES = 200
 _NO_BOUND = "No error bound follows"

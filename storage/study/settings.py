@@ -94,10 +94,6 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
         """Outside the network family, --activation and --width shape the recovery alone."""
         return (self.activation, self.width) if self.family == "network" else ("swish", None)
 
-    @property
-    def by_people(self) -> bool:
-        return not (self.labels or self.oracle or self.command)
-
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         for group in _ALTERNATIVES:

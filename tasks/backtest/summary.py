@@ -5,7 +5,7 @@ from itertools import cycle
 import numpy as np
 
 from labelwise.tasks.backtest.comparison import RANDOM, Backtest, Comparison, Curve
-from labelwise.tasks.progress.status import figure
+from labelwise.tasks.progress.statements import figure
 from labelwise.tasks.report import plots
 
 

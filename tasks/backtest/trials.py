@@ -11,10 +11,7 @@ from typing import Any
 import numpy as np
 
 from labelwise.numerics.analysis.assessment import FEWEST_LABELS
-from labelwise.numerics.arrays import Floats
 from labelwise.numerics.errors import InputError
-from labelwise.numerics.models.learner import Predictor
-from labelwise.storage.pool.stored import Pool
 from labelwise.storage.records import replacing
 from labelwise.storage.study.folder import Study
 from labelwise.storage.study.settings import Settings, updated
@@ -22,16 +19,13 @@ from labelwise.storage.tables import frame_table, to_raw
 from labelwise.tasks.backtest.comparison import RANDOM, Backtest, compare, curve_of, label_counts
 from labelwise.tasks.backtest.data import Labelled, Split, read_labelled
 from labelwise.tasks.backtest.summary import describe_backtest, draw_backtest
-from labelwise.tasks.model.fitting import BasisFit, Fit
-from labelwise.tasks.model.recovery import recover_model
-from labelwise.tasks.pipeline.stages import run_stages, score_only
-from labelwise.tasks.pool.prepare import prepare_pool
+from labelwise.tasks.model.families import family_of
+from labelwise.tasks.pipeline.direct import buy_labels
+from labelwise.tasks.pipeline.stages import Stages
 from labelwise.tasks.runtime.compute import Compute, computing
 from labelwise.tasks.runtime.job import InMemory, Job
 from labelwise.tasks.runtime.monitor import ConsoleMonitor, Monitor
 from labelwise.tasks.runtime.session import running
-from labelwise.tasks.scoring.leverage import Scoring
-from labelwise.tasks.selection.budget import check_budget
 
 _METHOD = {"family", "degree", "basis", "workdir", "rounds", "activation", "width"}
 _PLOT_KINDS = ("png", "svg", "pdf")
@@ -111,7 +105,7 @@ def _checked_budget(settings: Settings) -> int:
 
 
 def _samplers(settings: Settings) -> list[str]:
-    others = ["bss", "leverage"] if settings.fixed_family else []
+    others = ["bss", "leverage"] if family_of(settings).is_fixed else []
     return list(dict.fromkeys([settings.sampler, *others]))
 
 
@@ -126,13 +120,15 @@ def _shared_options(settings: Settings, data: Labelled, split: Split) -> tuple[d
         "categorical": [column.name for column in data.columns if column.kind == "category"],
         "numeric": [column.name for column in data.columns if column.kind == "number"],
     }
-    if not settings.fixed_family:
+    if not family_of(settings).is_fixed:
         return options, 0
     if settings.family == "auto" and not settings.basis:
         options["family"] = "polynomial"
     with _Trial(split, options | {"budget": settings.budget}).job() as job:
-        dimension = score_only(job).whitener.rank
-        check_budget(job, prepare_pool(job), dimension)
+        stages = Stages(job)
+        pool = stages.read_pool()
+        stages.check_budget(pool, stages.score_pool(pool))
+        dimension = stages.fitter.dimension
     return options | {"degree": job.settings.degree}, dimension
 
 
@@ -158,23 +154,12 @@ class _Trial:
 
     def test_error(self) -> float:
         """Run the study's own stages, with a prediction in place of the network's recovery."""
-        predictions: list[Floats] = []
-
-        def predict(job: Job, pool: Pool, scoring: Scoring | None, fit: Fit) -> None:
-            predictions.append(self._predict(pool, scoring, fit))
-
-        def stage(name: str, function: Any) -> Any:
-            return predict if function is recover_model else function
-
         with self.job() as job:
-            run_stages(job, stage)
-        return float(np.sqrt(np.mean((predictions[-1] - self.split.test_labels) ** 2)))
-
-    def _predict(self, pool: Pool, scoring: Scoring | None, fit: Fit) -> Floats:
+            stages = Stages(job)
+            stages.fit_model(buy_labels(stages), final=True)
+        assert stages.fit is not None
+        pool, (fitted,) = stages.pool, stages.fit.targets.values()
         batches = frame_table(self.split.test).batches()
         raw = np.concatenate([to_raw(pool.schema, batch, grow=False) for batch in batches])
-        (fitted,) = fit.targets.values()
-        if isinstance(fitted.predictor, Predictor):
-            return fitted.predictor.predict(pool.encoding(raw))
-        assert scoring is not None
-        return BasisFit(scoring.basis.function, fitted.predictor)(raw)
+        predictions = stages.fitter.predict(fitted.predictor, raw)
+        return float(np.sqrt(np.mean((predictions - self.split.test_labels) ** 2)))

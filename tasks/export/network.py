@@ -10,7 +10,8 @@ from labelwise.storage.records import replacing
 from labelwise.storage.study.folder import Study
 from labelwise.tasks.model.prediction import open_model
 from labelwise.tasks.model.stored_model import StoredModel
-from labelwise.tasks.progress.status import figure, status_of
+from labelwise.tasks.progress.statements import figure
+from labelwise.tasks.progress.status import status_of
 
 EXPORT_FORMAT = 1
 

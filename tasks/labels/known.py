@@ -14,12 +14,15 @@ from labelwise.storage.pool.array_source import open_rows
 from labelwise.storage.pool.blocks import Span
 from labelwise.storage.pool.stored import Pool, typed_cells
 from labelwise.storage.records import key_of, read_checkpoint, write_arrays
-from labelwise.storage.study.ledger import Cell, Entry
+from labelwise.storage.study.ledger import Cell, Entry, Ledger
+from labelwise.storage.study.settings import Settings
 from labelwise.storage.tables import Batch, to_raw
 from labelwise.tasks.labels.sources.lookup import id_column_of, other_file_options
 from labelwise.tasks.labels.sources.sheet import same_label
 from labelwise.tasks.pool.sources import TableSource, own_targets
+from labelwise.tasks.runtime.compute import Compute
 from labelwise.tasks.runtime.job import Job
+from labelwise.tasks.runtime.monitor import Monitor
 
 MOST_KNOWN = 50_000
 _SOURCE = "known"
@@ -54,8 +57,8 @@ def take_known_labels(job: Job, pool: Pool) -> None:
     have_them = any(entry.source == _SOURCE for entry in job.study.ledger.read().entries)
     found = [] if have_them and job.pool_is_away else list(_from_pool(job, pool))
     if location and (status or not have_them):
-        found += _from_file(job, pool, location)
-    _record(job, pool, found)
+        found += _from_file(job.compute, job.settings, pool, location)
+    _record(job.study.ledger, job.monitor, pool, found)
     write_arrays(marker, {"key": key}, {})
 
 
@@ -81,7 +84,7 @@ def _from_pool(job: Job, pool: Pool) -> Iterator[_Known]:
     if filled in (0, pool.rows) and not (filled and _was_partly_filled(job)):
         return
     _check_count(filled, f"Hide the pool's own with --ignore {target!r}, or blank some.")
-    table, start = TableSource(job, pool.record).table, 0
+    table, start = TableSource(job.workspace, job.settings, job.given.pool, pool.record).table, 0
     for batch in table.batches():
         for line, values in _labelled_lines(batch, own_targets(table, job.settings)):
             yield _Known(batch.where(line), values, row=start + line)
@@ -93,10 +96,10 @@ def _was_partly_filled(job: Job) -> bool:
     return not job.settings.known and any(known)
 
 
-def _from_file(job: Job, pool: Pool, location: str) -> list[_Known]:
-    table, batches = open_rows(location, other_file_options(job), expect=job.settings.target)
-    targets = [target for target in job.settings.target if table.has(target)]
-    table.find((targets or job.settings.target)[0])
+def _from_file(compute: Compute, settings: Settings, pool: Pool, location: str) -> list[_Known]:
+    table, batches = open_rows(location, other_file_options(settings), expect=settings.target)
+    targets = [target for target in settings.target if table.has(target)]
+    table.find((targets or settings.target)[0])
     key = id_column_of(table, pool)
     has_inputs = key is None or all(table.has(column.name) for column in pool.schema.columns)
     found: list[_Known] = []
@@ -116,7 +119,7 @@ def _from_file(job: Job, pool: Pool, location: str) -> list[_Known]:
                 f"{known.where}: the id {known.row_id!r} is not in the pool. Correct it, or add "
                 "the input columns to use the row as a label from outside the pool."
             )
-    _match_by_inputs(job, pool, [known for known in found if not known.row_id])
+    _match_by_inputs(compute, pool, [known for known in found if not known.row_id])
     return found
 
 
@@ -139,7 +142,7 @@ def _matching_rows(wanted: dict[int, int], width: int, span: Span) -> list[tuple
     return matches
 
 
-def _match_by_inputs(job: Job, pool: Pool, unplaced: list[_Known]) -> None:
+def _match_by_inputs(compute: Compute, pool: Pool, unplaced: list[_Known]) -> None:
     """A known row that equals a pool row is that row, and is not bought again."""
     if not unplaced:
         return
@@ -154,11 +157,11 @@ def _match_by_inputs(job: Job, pool: Pool, unplaced: list[_Known]) -> None:
                 waiting[digest].pop(0).row = row
 
     search = partial(_matching_rows, dict(Counter(digests)), len(pool.schema.columns))
-    job.compute.each(search, pool.array.spans(), take)
+    compute.each(search, pool.array.spans(), take)
 
 
-def _record(job: Job, pool: Pool, found: list[_Known]) -> None:
-    labels = job.study.ledger.read()
+def _record(ledger: Ledger, monitor: Monitor, pool: Pool, found: list[_Known]) -> None:
+    labels = ledger.read()
     # Compared with what this source last said, so that a later correction is not undone.
     said = {
         (entry.row is None, entry.row_id, target): value
@@ -190,10 +193,10 @@ def _record(job: Job, pool: Pool, found: list[_Known]) -> None:
         if any(said.get((outside, row_id, name)) != value for name, value in known.values.items()):
             about = {"row": known.row, "row_id": row_id, "source": _SOURCE, "inputs": inputs}
             entries.append(Entry.model_validate({"kind": "label", "values": known.values, **about}))
-    job.study.ledger.append(entries)
+    ledger.append(entries)
     if entries:
         outside_count = sum(entry.row is None for entry in entries)
-        job.monitor.notice(
+        monitor.notice(
             f"Took in {len(entries):,} labels that you already had, {outside_count:,} of them "
             "from outside the pool. They are not bought again, and cost none of the budget."
         )

@@ -1,64 +1,31 @@
-"""What stands between the labels in hand and the paper's guarantee, in plain words."""
+"""Warnings about the rows that got no label."""
 
 from collections import Counter
 
 import numpy as np
 
 from labelwise.numerics.arrays import Floats
-from labelwise.numerics.sampling.certificate import Certificate
 from labelwise.storage.pool.stored import Pool
 from labelwise.storage.tables import Column
-from labelwise.tasks.model.fitting import Fit
-from labelwise.tasks.model.weighting import certify_rounds
 from labelwise.tasks.progress.labels import Progress
-from labelwise.tasks.runtime.job import Job
-from labelwise.tasks.scoring.leverage import Scoring
-from labelwise.tasks.selection.budget import gave_up
+from labelwise.tasks.runtime.compute import Compute
 
 _FEWEST_FAILURES = 3
 _SIGNIFICANCE = 0.02
 
 
-def final_certificate(
-    job: Job, fixed: Scoring | None, fit: Fit, progress: Progress
-) -> tuple[Certificate | None, str]:
-    """The certificate of the rows that were fitted, and what it means."""
-    if fixed is None:
-        first = next((each.certificate for each in progress.rounds if each.certificate), None)
-        return first, (
-            f"No error bound follows: the {job.settings.family} family adapts to the labels, which "
-            "is outside the paper's guarantee. --sampler bss gives a certified polynomial fit."
-        )
-    training = fit.training
-    conditions = {
-        "some chosen rows got no label": bool(progress.failed),
-        "some chosen rows still wait for a label": bool(progress.pending),
-        "labels that the sampler did not choose are fitted too": training.brought.any(),
-        "some rows lack one of the targets": np.isnan(training.labels).any(),
-        "--target-error lets the labels decide when to stop": job.settings.target_error,
-    }
-    certificate = certify_rounds(
-        progress.rounds,
-        fixed.vectors(training.raw),
-        training.weights,
-        family_key=fixed.basis.key,
-        caveats=[caveat for caveat, applies in conditions.items() if applies],
-    )
-    return certificate, certificate.statement
-
-
-def failure_warnings(job: Job, pool: Pool, progress: Progress) -> list[str]:
+def failure_warnings(compute: Compute, pool: Pool, progress: Progress) -> list[str]:
     if not progress.failed:
         return []
     failed = sorted(progress.failed)
     causes = Counter((progress.labels.failed[row].error or "").partition("\n")[0] for row in failed)
-    fate = "so many that no more were tried" if gave_up(progress) else "and others took their place"
+    fate = "so many that no more were tried" if progress.gave_up else "and others took their place"
     warnings = [
         f"{len(failed):,} rows got no label, {fate}. Most often, "
         f"{causes.most_common(1)[0][0].rstrip('.')}. ledger.jsonl keeps each error."
     ]
     if len(failed) >= _FEWEST_FAILURES and progress.bought:
-        raw = job.gather(pool.array, np.array([*failed, *sorted(progress.bought)]))
+        raw = compute.gather(pool.array, np.array([*failed, *sorted(progress.bought)]))
         if place := _where_they_cluster(
             pool.schema.columns, raw[: len(failed)], raw[len(failed) :]
         ):

@@ -1,27 +1,26 @@
-"""Stage 5: fit each target to the labels in hand, and judge the fit."""
+"""Fit each target to the labels in hand, and judge the fit."""
 
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from labelwise.numerics.analysis.assessment import FEWEST_LABELS, Assessment, assess
-from labelwise.numerics.arrays import Floats, Ints, RowFunction, stream, tiles
-from labelwise.numerics.models.learner import Predictor, fit_predictor
-from labelwise.numerics.models.least_squares import weighted_least_squares
+from labelwise.numerics.analysis.assessment import FEWEST_LABELS, Assessment
+from labelwise.numerics.arrays import Floats, Ints, stream
+from labelwise.numerics.models.learner import Predictor
 from labelwise.storage.pool.stored import Pool
 from labelwise.storage.records import Arrays, key_of, nest, read_checkpoint, unnest, write_arrays
+from labelwise.storage.study.settings import Settings
+from labelwise.tasks.model.families.protocol import Fitter, Parameters
+from labelwise.tasks.model.judging import judge, meets
 from labelwise.tasks.model.training import TrainingSet, training_set
-from labelwise.tasks.progress.labels import Progress, progress_of
-from labelwise.tasks.runtime.job import Job
-from labelwise.tasks.scoring.leverage import Scoring
+from labelwise.tasks.progress.labels import Progress
+from labelwise.tasks.runtime.workspace import Workspace
 
 
 @dataclass(frozen=True)
 class TargetFit:
-    """`predictor` works on encoded inputs, or is the coefficients of a fixed family's basis."""
-
-    predictor: Predictor | Floats
+    predictor: Parameters
     assessment: Assessment
     observed: Floats
     held_out: Floats
@@ -61,175 +60,104 @@ class Fit:
         }
 
     def meets(self, target_error: float | None) -> bool:
-        """Judged by the upper end of each interval, so that luck does not stop a study."""
-        highs = [each.assessment.rmse_high for each in self.targets.values()]
-        return target_error is not None and all(
-            high is not None and high <= target_error for high in highs
-        )
+        return meets((each.assessment for each in self.targets.values()), target_error)
 
 
 @dataclass(frozen=True)
-class BasisFit:
-    """A fixed family's fit, as a function of raw rows."""
+class Fitting:
+    """The labels in hand, and the family that is fitted to them."""
 
-    basis: RowFunction
-    coefficients: Floats
+    work: Workspace
+    settings: Settings
+    pool: Pool
+    fitter: Fitter
+    progress: Progress
 
-    def __call__(self, raw: Floats) -> Floats:
-        step = max(256, 2**19 // len(self.coefficients))
-        parts = [self.basis(raw[tile]) @ self.coefficients for tile in tiles(len(raw), step)]
-        return np.concatenate([np.empty(0), *parts])
+    def fit(self, *, final: bool) -> Fit:
+        settings, pool, progress = self.settings, self.pool, self.progress
+        rounds = [(each.rows, each.fit_key) for each in progress.rounds]
+        shared = (pool.record.key, progress.key, settings.target, settings.seed, rounds)
+        key = key_of(shared, *self.fitter.key(final=final))
+        training = training_set(self.work.compute, pool, progress, settings.target)
+        training = self.fitter.weighted(training)
+        if not (targets := self._stored(key)):
+            self._fit_and_store(key, training, final)
+            # Going on from what was stored makes a resumed run the same as an unbroken one.
+            targets = self._stored(key)
+        return Fit(key, training, targets)
 
+    def learning_curve(self, fit: Fit, name: str) -> list[tuple[int, float]]:
+        """Estimated RMSE by label count: from the rounds, else from random parts of the labels."""
+        if (now := fit.errors().get(name)) is None:
+            return []
+        earlier = (each.errors_before for each in self.progress.rounds)
+        points = dict(errors[name] for errors in earlier if name in errors)
+        if not any(count <= 0.8 * now[0] for count in points):
+            usable = self._labelled(fit.training, name)
+            shuffled = stream(self.settings.seed, "learning curve").permutation(usable)
+            for count in (len(shuffled) // 4, len(shuffled) // 2):
+                if count >= max(2 * self.fitter.dimension, FEWEST_LABELS):
+                    places = np.sort(shuffled[:count])
+                    part = self._fit_target(fit.training, name, places, None, final=False)
+                    if part.assessment.rmse is not None:
+                        points[count] = part.assessment.rmse
+        return [*sorted(point for point in points.items() if point[0] < now[0]), now]
 
-def fit_key(job: Job, pool: Pool, scoring: Scoring | None, progress: Progress, final: bool) -> str:
-    settings = job.settings
-    rounds = [(each.rows, each.fit_key) for each in progress.rounds]
-    shared = (pool.record.key, progress.key, settings.target, settings.seed, rounds)
-    if scoring is not None and settings.fixed_family:
-        return key_of(shared, scoring.basis.key)
-    return key_of(shared, settings.family, settings.family_shape, final)
+    def prune(self, *, keep: Fit) -> None:
+        """Keep the fits that chose rows, which later fits start from, and the latest."""
+        wanted = {keep.key, *(each.fit_key for each in self.progress.rounds[-2:])}
+        for path in self.work.study.fits_folder.glob("*.npz"):
+            if path.stem not in wanted and not self.settings.target_error:
+                path.unlink()
 
-
-def fit_labels(job: Job, pool: Pool, scoring: Scoring | None, *, final: bool) -> Fit:
-    """A fixed family needs its `scoring`. A fit that is not `final` may be cheaper."""
-    progress = progress_of(job.study, job.settings)
-    key = fit_key(job, pool, scoring, progress, final)
-    training = _weighted(job, scoring, training_set(job, pool, progress))
-    if not (targets := _stored_fits(job, key)):
-        last_key = next((each.fit_key for each in reversed(progress.rounds) if each.fit_key), None)
-        earlier = _stored_fits(job, last_key, pool_key=pool.record.key)
+    def _fit_and_store(self, key: str, training: TrainingSet, final: bool) -> None:
+        keys = (each.fit_key for each in reversed(self.progress.rounds))
+        earlier = self._stored(next(filter(None, keys), None), alike=True)
+        names = [name for name in self.settings.target if len(self._labelled(training, name))]
         arrays: Arrays = {}
-        names = [
-            name
-            for name, labels in zip(job.settings.target, training.labels.T, strict=True)
-            if not np.isnan(labels).all()
-        ]
-        with job.monitor.bar(f"Fitting {len(training.rows):,} labels", len(names)) as advance:
+        with self.work.monitor.bar(f"Fitting {len(training.rows):,} labels", len(names)) as advance:
             for index, name in enumerate(names):
-                fitter = Fitter(job, pool, scoring, training, name)
-                fitted = fitter.fit(fitter.usable, previous=earlier.get(name), final=final)
+                places = self._labelled(training, name)
+                fitted = self._fit_target(training, name, places, earlier.get(name), final=final)
                 arrays |= nest(str(index), fitted.to_arrays())
                 advance(1)
-        header = {"targets": names, "pool": pool.record.key, "family": _family(job)}
-        write_arrays(job.study.fits_folder / f"{key}.npz", header, arrays)
-        # Going on from what was stored makes a resumed run the same as an unbroken one.
-        targets = _stored_fits(job, key)
-    return Fit(key, training, targets)
+        header = {"targets": names, **self._origin}
+        write_arrays(self.work.study.fits_folder / f"{key}.npz", header, arrays)
 
+    def _labelled(self, training: TrainingSet, name: str) -> Ints:
+        return np.flatnonzero(~np.isnan(training.labels[:, self.settings.target.index(name)]))
 
-def learning_curve(
-    job: Job, pool: Pool, scoring: Scoring | None, fit: Fit, name: str
-) -> list[tuple[int, float]]:
-    """Estimated RMSE by label count: from the rounds, else from random parts of the labels."""
-    if (now := fit.errors().get(name)) is None:
-        return []
-    rounds = progress_of(job.study, job.settings).rounds
-    points = dict(each.errors_before[name] for each in rounds if name in each.errors_before)
-    if not any(count <= 0.8 * now[0] for count in points):
-        fitter = Fitter(job, pool, scoring, fit.training, name)
-        shuffled = stream(job.settings.seed, "learning curve").permutation(fitter.usable)
-        fewest = 2 * scoring.whitener.rank if scoring and job.settings.fixed_family else 0
-        for count in (len(shuffled) // 4, len(shuffled) // 2):
-            if count >= max(fewest, FEWEST_LABELS):
-                part = fitter.fit(np.sort(shuffled[:count]), previous=None, final=False)
-                if part.assessment.rmse is not None:
-                    points[count] = part.assessment.rmse
-    return [*sorted(point for point in points.items() if point[0] < now[0]), now]
-
-
-def prune_fits(job: Job, *, keep: Fit) -> None:
-    """Keep the fits that chose rows, which later fits start from, and the latest."""
-    wanted = {keep.key, *(each.fit_key for each in job.study.rounds()[-2:])}
-    for path in job.study.fits_folder.glob("*.npz"):
-        if path.stem not in wanted and not job.settings.target_error:
-            path.unlink()
-
-
-@dataclass(frozen=True)
-class Fitter:
-    job: Job
-    pool: Pool
-    scoring: Scoring | None
-    training: TrainingSet
-    target: str
+    def _fit_target(
+        self,
+        training: TrainingSet,
+        name: str,
+        places: Ints,
+        start: TargetFit | None,
+        *,
+        final: bool,
+    ) -> TargetFit:
+        raw, labels = (
+            training.raw[places],
+            training.labels[places, self.settings.target.index(name)],
+        )
+        mass = training.weights[places] / training.weights[places].sum()
+        earlier = start.predictor if start else None
+        solution = self.fitter.fit(raw, labels, mass, start=earlier, final=final)
+        assessment = judge(self.pool, raw, labels, mass, solution, self.settings.seed)
+        return TargetFit(solution.parameters, assessment, labels, solution.held_out)
 
     @property
-    def labels(self) -> Floats:
-        return self.training.labels[:, self.job.settings.target.index(self.target)]
+    def _origin(self) -> dict[str, str]:
+        family = key_of(self.settings.family, self.settings.family_shape)
+        return {"pool": self.pool.record.key, "family": family}
 
-    @property
-    def usable(self) -> Ints:
-        return np.flatnonzero(~np.isnan(self.labels))
-
-    def fit(self, places: Ints, *, previous: TargetFit | None, final: bool) -> TargetFit:
-        settings, pool = self.job.settings, self.pool
-        raw, labels = self.training.raw[places], self.labels[places]
-        mass = self.training.weights[places] / self.training.weights[places].sum()
-        inputs, reference = pool.encoding(raw), pool.reference()
-        predictor: Predictor | Floats
-        if self.scoring is not None and settings.fixed_family:
-            solved = weighted_least_squares(self.scoring.vectors(raw), labels, mass)
-            predictor, held_out = (
-                self.scoring.whitener.matrix @ solved.coefficients,
-                solved.held_out,
-            )
-            on_reference = BasisFit(self.scoring.basis.function, predictor)(
-                pool.sample[: len(reference)]
-            )
-            residual_scale = None
-        else:
-            assert settings.family in ("auto", "network", "kernel")
-            start = previous.predictor if previous else None
-            predictor = fit_predictor(
-                inputs,
-                labels,
-                mass=mass,
-                reference=reference,
-                family=settings.family,
-                activation=settings.family_shape[0],
-                width=settings.family_shape[1],
-                seed=settings.seed,
-                previous=start if isinstance(start, Predictor) else None,
-                final=final,
-            )
-            held_out, residual_scale = predictor.held_out, predictor.residual_scale
-            on_reference = predictor.predict(reference)
-        assessment = assess(
-            inputs,
-            labels,
-            held_out,
-            mass=mass,
-            reference=reference,
-            predict=lambda _: on_reference,
-            seed=settings.seed,
-            residual_scale=residual_scale,
-        )
-        return TargetFit(predictor, assessment, labels, held_out)
-
-
-def _weighted(job: Job, scoring: Scoring | None, training: TrainingSet) -> TrainingSet:
-    """In least squares, a row that was not drawn must not outweigh the pool by its leverage."""
-    if scoring is not None and job.settings.fixed_family and training.brought.any():
-        basis = scoring.basis.function(training.raw[training.brought])
-        training.weights[training.brought] /= (
-            0.5 + 0.5 * scoring.whitener.leverage(basis) / scoring.whitener.rank
-        )
-    return training
-
-
-def _family(job: Job) -> str:
-    return key_of(job.settings.family, job.settings.family_shape)
-
-
-def _stored_fits(job: Job, key: str | None, *, pool_key: str | None = None) -> dict[str, TargetFit]:
-    """With `pool_key`, only if they were fitted with the same encoding and family."""
-    stored = read_checkpoint(job.study.fits_folder / f"{key}.npz") if key else None
-    if stored is None:
-        return {}
-    header, arrays = stored
-    if pool_key and (header["pool"], header["family"]) != (pool_key, _family(job)):
-        return {}
-    return {
-        name: TargetFit.from_arrays(unnest(str(index), arrays))
-        for index, name in enumerate(header["targets"])
-    }
+    def _stored(self, key: str | None, *, alike: bool = False) -> dict[str, TargetFit]:
+        """With `alike`, only if they were fitted with the same encoding and family."""
+        stored = read_checkpoint(self.work.study.fits_folder / f"{key}.npz") if key else None
+        header, arrays = stored or ({"targets": []}, {})
+        if alike and any(header.get(name) != value for name, value in self._origin.items()):
+            return {}
+        return {
+            name: TargetFit.from_arrays(unnest(str(index), arrays))
+            for index, name in enumerate(header["targets"])
+        }

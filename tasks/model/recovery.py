@@ -1,40 +1,38 @@
-"""Stage 6: recover a two-layer network from each fit, and write the study's model."""
+"""Recover a two-layer network from each fit, and write the study's model."""
 
 from collections.abc import Callable
 from contextlib import suppress
 
-import numpy as np
-
-from labelwise.numerics.analysis.assessment import forecast
-from labelwise.numerics.arrays import Floats, RowFunction
-from labelwise.numerics.features.encoding import Operation
-from labelwise.numerics.models.learner import Predictor
-from labelwise.numerics.recovery.recover import Recovery, recover_network
-from labelwise.storage.pool.stored import SAMPLE_ROWS, Pool
+from labelwise.numerics.recovery.recover import recover_network
+from labelwise.numerics.sampling.certificate import Certificate
+from labelwise.storage.pool.stored import SAMPLE_ROWS
 from labelwise.storage.records import DamagedError, key_of
-from labelwise.storage.study.outcome import ErrorEstimate, Outcome, TargetOutcome
-from labelwise.tasks.model.caveats import failure_warnings, final_certificate
-from labelwise.tasks.model.fitting import BasisFit, Fit, TargetFit, learning_curve, prune_fits
+from labelwise.storage.study.outcome import Outcome, TargetOutcome
+from labelwise.tasks.model.caveats import failure_warnings
+from labelwise.tasks.model.fitting import (
+    Fit,
+    Fitting,
+)
+from labelwise.tasks.model.judging import error_estimate
 from labelwise.tasks.model.stored_model import StoredModel, load_model, save_model
-from labelwise.tasks.progress.labels import progress_of
-from labelwise.tasks.runtime.job import Job
-from labelwise.tasks.scoring.bases import OwnBasis
-from labelwise.tasks.scoring.leverage import Scoring
 
 
-def recover_model(job: Job, pool: Pool, scoring: Scoring | None, fit: Fit) -> StoredModel:
-    settings, progress = job.settings, progress_of(job.study, job.settings)
+def recover_model(
+    fitting: Fitting, fit: Fit, certify: Callable[[Fit], tuple[Certificate | None, str]]
+) -> StoredModel:
+    """`certify` gives the certificate of the rows that were fitted, and what it means."""
+    work, settings, progress = fitting.work, fitting.settings, fitting.progress
+    pool, fitter = fitting.pool, fitting.fitter
     shape = settings.model_dump(include={"activation", "width", "strict", "degree"})
     key = key_of(fit.key, shape, sorted(progress.failed), len(progress.pending))
     with suppress(DamagedError):
-        if (stored := load_model(job.study.model_path)).outcome.key == key:
+        if (stored := load_model(work.study.model_path)).outcome.key == key:
             return stored
-    fixed = scoring if settings.fixed_family else None
     outcomes, networks = [], []
-    with job.monitor.bar("Recovering the network", len(fit.targets)) as advance:
+    with work.monitor.bar("Recovering the network", len(fit.targets)) as advance:
         for name, each in fit.targets.items():
             recovery = recover_network(
-                _teacher(pool, fixed, each),
+                fitter.function(each.predictor),
                 pool.reference(SAMPLE_ROWS),
                 activation=settings.activation,
                 width=settings.width,
@@ -43,12 +41,21 @@ def recover_model(job: Job, pool: Pool, scoring: Scoring | None, fit: Fit) -> St
                 tolerance=each.assessment.rmse,
                 seed=settings.seed,
             )
-            curve = learning_curve(job, pool, scoring, fit, name)
-            outcomes.append(_target_outcome(name, each, fixed, recovery, curve))
+            outcomes.append(
+                TargetOutcome(
+                    name=name,
+                    labels=len(each.observed),
+                    description=fitter.describe(each.predictor),
+                    error=error_estimate(each.assessment, fitting.learning_curve(fit, name)),
+                    activation=recovery.network.activation,
+                    width=len(recovery.network.a),
+                    recovery_residual=recovery.residual,
+                    relative_recovery_residual=recovery.relative_residual,
+                )
+            )
             networks.append(recovery.network)
             advance(1)
-    certificate, guarantee = final_certificate(job, fixed, fit, progress)
-    own = fixed.basis.function if fixed else None
+    certificate, guarantee = certify(fit)
     model = StoredModel(
         outcome=Outcome(
             key=key,
@@ -56,86 +63,17 @@ def recover_model(job: Job, pool: Pool, scoring: Scoring | None, fit: Fit) -> St
             targets=outcomes,
             certificate=certificate,
             guarantee=guarantee,
-            basis=fixed.summary() if fixed else None,
-            warnings=failure_warnings(job, pool, progress),
+            basis=fitter.summary(),
+            warnings=failure_warnings(work.compute, pool, progress),
         ),
         schema=pool.schema,
         columns=pool.record.columns,
         encoding=pool.encoding,
-        basis=own if isinstance(own, OwnBasis) else (settings.degree or 1) if fixed else None,
+        basis=fitter.stored_basis,
         fits=list(fit.targets.values()),
         networks=networks,
         rows=fit.training.rows[fit.training.rows >= 0],
     )
-    save_model(job.study.model_path, model)
-    prune_fits(job, keep=fit)
+    save_model(work.study.model_path, model)
+    fitting.prune(keep=fit)
     return model
-
-
-def _target_outcome(
-    name: str,
-    fit: TargetFit,
-    fixed: Scoring | None,
-    recovery: Recovery,
-    curve: list[tuple[int, float]],
-) -> TargetOutcome:
-    judged = fit.assessment
-    if isinstance(fit.predictor, Predictor):
-        description = fit.predictor.description
-    else:
-        description = fixed.basis.description if fixed else ""
-    return TargetOutcome(
-        name=name,
-        labels=len(fit.observed),
-        description=description,
-        error=ErrorEstimate(
-            rmse=judged.rmse,
-            low=judged.rmse_low,
-            high=judged.rmse_high,
-            reason=judged.reason,
-            spread=judged.spread,
-            curve=curve,
-            at_twice_the_labels=forecast(*zip(*curve, strict=True)) if curve else None,
-        ),
-        activation=recovery.network.activation,
-        width=len(recovery.network.a),
-        recovery_residual=recovery.residual,
-        relative_recovery_residual=recovery.relative_residual,
-    )
-
-
-def _teacher(pool: Pool, fixed: Scoring | None, fit: TargetFit) -> RowFunction:
-    """The fit as a function of encoded inputs."""
-    if isinstance(fit.predictor, Predictor):
-        return fit.predictor.predict
-    assert fixed is not None
-    on_raw, decode = BasisFit(fixed.basis.function, fit.predictor), _decoder(pool)
-    return lambda inputs: on_raw(decode(inputs))
-
-
-def _decoder(pool: Pool) -> Callable[[Floats], Floats]:
-    """The inverse of the pool's encoding, to the nearest level where inputs lie between two."""
-    encoding, sample = pool.encoding, pool.sample[:1000]
-    used = np.unique(encoding.source).tolist()
-    copies = {
-        column: original
-        for column in range(sample.shape[1])
-        if column not in used
-        for original in used
-        if np.array_equal(sample[:, column], sample[:, original], equal_nan=True)
-    }
-
-    def decode(inputs: Floats) -> Floats:
-        plain = inputs * encoding.scale + encoding.center
-        raw = np.tile(np.nan_to_num(np.fmax.reduce(sample, axis=0)), (len(inputs), 1))
-        values = encoding.operation == Operation.VALUE
-        raw[:, encoding.source[values]] = plain[:, values]
-        for column in np.unique(encoding.source[encoding.operation == Operation.LEVEL]):
-            own = (encoding.source == column) & (encoding.operation == Operation.LEVEL)
-            raw[:, column] = encoding.parameter[own][np.argmax(plain[:, own], axis=1)]
-        for flag in np.flatnonzero(encoding.operation == Operation.MISSING):
-            raw[plain[:, flag] > 0.5, encoding.source[flag]] = np.nan
-        raw[:, list(copies)] = raw[:, list(copies.values())]
-        return raw
-
-    return decode

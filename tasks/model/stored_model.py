@@ -13,7 +13,8 @@ from labelwise.numerics.models.network import Network
 from labelwise.storage.records import Arrays, nest, read_arrays, unnest, write_arrays
 from labelwise.storage.study.outcome import Outcome
 from labelwise.storage.tables import Schema
-from labelwise.tasks.model.fitting import BasisFit, TargetFit
+from labelwise.tasks.model.families.fixed import BasisFit
+from labelwise.tasks.model.fitting import TargetFit
 from labelwise.tasks.scoring.bases import OwnBasis, polynomial_basis
 
 _TILE_CELLS = 2**20

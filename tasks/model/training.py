@@ -1,5 +1,6 @@
 """The labelled rows in an order that does not depend on when their labels came."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,7 @@ from labelwise.numerics.arrays import Bools, Floats, Ints
 from labelwise.storage.pool.stored import Pool, raw_row
 from labelwise.tasks.model.weighting import combined_weights
 from labelwise.tasks.progress.labels import Progress
-from labelwise.tasks.runtime.job import Job
+from labelwise.tasks.runtime.compute import Compute
 
 
 @dataclass(frozen=True)
@@ -22,8 +23,10 @@ class TrainingSet:
     brought: Bools  # labelled by the user, not asked for
 
 
-def training_set(job: Job, pool: Pool, progress: Progress) -> TrainingSet:
-    targets, labels = job.settings.target, progress.labels
+def training_set(
+    compute: Compute, pool: Pool, progress: Progress, targets: Sequence[str]
+) -> TrainingSet:
+    labels = progress.labels
     inside = np.array(sorted(progress.labelled), dtype=np.int64)
     outside = [
         entry for _, entry in sorted(labels.outside.items()) if entry.values.keys() & set(targets)
@@ -32,7 +35,7 @@ def training_set(job: Job, pool: Pool, progress: Progress) -> TrainingSet:
     outside_raw = [raw_row(columns, entry.inputs or {}) for entry in outside]
     raw = np.concatenate(
         [
-            job.gather(pool.array, inside)[:, : len(columns)],
+            compute.gather(pool.array, inside)[:, : len(columns)],
             np.array(outside_raw).reshape(len(outside), len(columns)),
         ]
     )

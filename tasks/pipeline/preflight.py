@@ -3,13 +3,11 @@
 from pathlib import Path
 
 from labelwise.numerics.errors import InputError
-from labelwise.numerics.features.polynomial import basis_size
-from labelwise.tasks.labels.collect import caller_of
-from labelwise.tasks.labels.sources.lookup import open_labels
+from labelwise.tasks.labels.sources import label_source
+from labelwise.tasks.model.families import family_of
 from labelwise.tasks.pool.prepare import open_source, stored_pool
 from labelwise.tasks.progress.labels import progress_of
 from labelwise.tasks.runtime.job import Job
-from labelwise.tasks.scoring.bases import LARGEST_BASIS, check_basis_size
 
 
 def preflight(job: Job) -> None:
@@ -20,14 +18,10 @@ def preflight(job: Job) -> None:
         raise InputError("There is no target. Name what is to be predicted with --target NAME.")
     if not (settings.budget or settings.epsilon):
         raise InputError("There is no budget. Give --budget N labels, or --epsilon E.")
-    stored = stored_pool(job)
+    stored = stored_pool(job.study, settings)
     record = stored.record if stored else open_source(job, None).describe()
-    if stored is None and settings.degree and settings.fixed_family:
-        # Constant and repeated columns may yet drop out, so only the hopeless is refused here.
-        inputs = len(record.table_schema["columns"]) - record.has_cost
-        if basis_size(inputs // 2, settings.degree) > LARGEST_BASIS:
-            what = f"Degree {settings.degree} in {inputs} inputs"
-            check_basis_size(basis_size(inputs, settings.degree), what)
+    if stored is None:
+        family_of(settings).check_size(len(record.table_schema["columns"]) - record.has_cost)
     progress = progress_of(job.study, settings)
     may_buy = progress.pending or progress.budget is None or progress.spent < progress.budget
     if (
@@ -36,9 +30,5 @@ def preflight(job: Job) -> None:
         and not Path(job.study.locate(settings.known)).exists()
     ):
         raise InputError(f"{settings.known} does not exist. Check the path given to --known.")
-    if settings.labels and may_buy:
-        open_labels(job)
-    elif (settings.command or settings.oracle) and may_buy:
-        stored_columns = {column["name"] for column in record.table_schema["columns"]}
-        with_text = record.origin == "table"
-        caller_of(job).check([c for c in record.columns if with_text or c in stored_columns])
+    if may_buy:
+        label_source(job).check(record)

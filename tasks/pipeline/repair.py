@@ -12,8 +12,11 @@ from labelwise.tasks.runtime.job import Job
 Result = TypeVar("Result")
 
 
-def with_repairs(job: Job, work: Callable[[], Result]) -> Result:
-    """Do the work, starting it again once for each array that has to be rebuilt."""
+def with_repairs(job: Job, work: Callable[[], Result], forget: Callable[[], None]) -> Result:
+    """Do the work, starting it again once for each array that has to be rebuilt.
+
+    `forget` drops what the caller holds of the pool and its scores.
+    """
     repaired: set[str] = set()
     while True:
         try:
@@ -27,6 +30,7 @@ def with_repairs(job: Job, work: Callable[[], Result]) -> Result:
                 ) from None
             repaired.add(name)
             _discard(job, damage, name)
+            forget()
             job.monitor.notice(f"{damage.finding} It is being rebuilt; the labels are safe.")
 
 

@@ -1,21 +1,16 @@
 """Every run leaves a report, and no run fails for want of one."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
 
 from labelwise.storage.study.folder import State, Study
 
-if TYPE_CHECKING:
-    from labelwise.tasks.pipeline.stages import Stage
-    from labelwise.tasks.runtime.job import Job
 
-
-def refresh_report(job: "Job", state: State, stage: "Stage") -> None:
+def refresh_report(study: Study, state: State, notice: Callable[[str], None]) -> None:
     try:
-        stage("Write the report", _write)(job.study, state)
+        _write(study, state)
     except Exception as error:
-        job.monitor.notice(
+        notice(
             f"The report was not written ({str(error) or type(error).__name__}). The study is "
             "unharmed, and `labelwise report` tries again."
         )

@@ -1,137 +1,191 @@
-"""Which stage follows which. The Prefect flow and the Python API both run this."""
+"""The stages of a study. The flows run them as Prefect tasks, and the Python functions directly.
+
+Each takes the references of the stages that it follows and returns its own, and returns at once if
+its work is stored.
+"""
 
 from collections.abc import Callable
-from typing import ParamSpec, Protocol, TypeVar
+from dataclasses import dataclass
+from functools import partial, wraps
+from typing import Concatenate, ParamSpec, TypeVar
 
 from labelwise.numerics.analysis.assessment import FEWEST_LABELS
-from labelwise.numerics.errors import InputError, LabelwiseError
+from labelwise.numerics.errors import LabelwiseError
 from labelwise.storage.pool.stored import Pool
-from labelwise.storage.study.folder import Round, State
+from labelwise.storage.study.folder import State
 from labelwise.tasks.labels.collect import collect_labels
 from labelwise.tasks.labels.known import take_known_labels
+from labelwise.tasks.labels.sources import label_source
 from labelwise.tasks.labels.sources.sheet import take_in_own_sheet
-from labelwise.tasks.model.fitting import fit_labels
+from labelwise.tasks.model.families import family_of
+from labelwise.tasks.model.families.protocol import Family, Fitter
+from labelwise.tasks.model.fitting import Fit, Fitting
 from labelwise.tasks.model.recovery import recover_model
 from labelwise.tasks.pipeline.repair import with_repairs
+from labelwise.tasks.pipeline.reporting import refresh_report
 from labelwise.tasks.pool.prepare import prepare_pool
-from labelwise.tasks.progress.labels import progress_of
+from labelwise.tasks.progress.labels import Progress, progress_of
 from labelwise.tasks.runtime.job import Job
 from labelwise.tasks.scoring.leverage import Scoring, score_pool
-from labelwise.tasks.selection import budget as orders
-from labelwise.tasks.selection.rounds import choose_round, steers_by_labels
+from labelwise.tasks.selection.budget import check_budget, settle_design, withdraw_stale
+from labelwise.tasks.selection.rounds import choose_round
+from labelwise.tasks.selection.strategies import strategy_of
+from labelwise.tasks.selection.strategies.base import Strategy
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
-class Stage(Protocol):
-    """Wraps a stage's function under a readable name; the Prefect flow makes it a task."""
+@dataclass(frozen=True)
+class Reference:
+    """What a stage has left in the study: its path there, and the key of its content."""
 
-    def __call__(
-        self, name: str, function: Callable[Arguments, Result]
-    ) -> Callable[Arguments, Result]: ...
-
-
-def directly(name: str, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    return function
+    path: str
+    key: str
 
 
-def run_stages(job: Job, stage: Stage = directly) -> State:
-    """Take a study as far as it can go. Each stage returns at once if its work is stored."""
-    return with_repairs(job, lambda: _Stages(job, stage).advance())
+def _repairing(
+    stage: Callable[Concatenate["Stages", Arguments], Result],
+) -> Callable[Concatenate["Stages", Arguments], Result]:
+    @wraps(stage)
+    def run(self: "Stages", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        return with_repairs(self.job, partial(stage, self, *args, **kwargs), self.forget)
+
+    return run
 
 
-def score_only(job: Job, stage: Stage = directly) -> Scoring:
-    """Read and score the pool, and buy nothing."""
-    return with_repairs(job, lambda: _Stages(job, stage).scoring())
+class Stages:
+    """One run of a study, which keeps the pool, its scores and the latest fit at hand."""
 
-
-def select_only(job: Job) -> Round:
-    """The first round of a study, with no label source behind it."""
-    stages = _Stages(job, directly)
-    stages.check_budget()
-    order = orders.plan_round(job, stages.pool, stages.dimension())
-    request = choose_round(job, stages.pool, order, stages.scoring(), None) if order else None
-    if request is None:
-        raise InputError("The budget pays for no row. Raise it.")
-    return request
-
-
-def refit_only(job: Job, pool: Pool) -> None:
-    """Fit the labels in hand again, as after a correction, and buy nothing."""
-    _Stages(job, directly, pool).finish(waiting=False)
-
-
-class _Stages:
-    def __init__(self, job: Job, stage: Stage, pool: Pool | None = None) -> None:
-        self.job, self.stage = job, stage
-        self.pool = pool or stage("Read the pool", prepare_pool)(job)
-        orders.settle_design(job, self.pool)
+    def __init__(self, job: Job, pool: Pool | None = None) -> None:
+        self.job, self._pool = job, pool
         self._scoring: Scoring | None = None
+        self.fit: Fit | None = None
+        self.state: State = "done"
 
-    def scoring(self) -> Scoring:
-        if self._scoring is None:
-            self._scoring = self.stage("Score the pool", score_pool)(self.job, self.pool)
-        return self._scoring
+    @_repairing
+    def read_pool(self) -> Reference:
+        settle_design(self.job, self.pool, self.family)
+        return Reference("pool", self.pool.record.key)
 
-    def fixed_scoring(self) -> Scoring | None:
-        return self.scoring() if self.job.settings.fixed_family else None
+    @_repairing
+    def take_in_labels(self, pool: Reference) -> Reference:
+        take_known_labels(self.job, self.pool)
+        take_in_own_sheet(self.job.workspace, self.job.settings, self.pool)
+        return self._labels()
 
-    def dimension(self) -> int:
-        return fixed.whitener.rank if (fixed := self.fixed_scoring()) else 0
+    @_repairing
+    def score_pool(self, pool: Reference) -> Reference:
+        """A family that adapts to the labels needs these scores only until a fit can steer."""
+        progress = self.progress
+        if self.family.is_fixed or not (progress.rounds or self.strategy.steers(progress)):
+            return Reference("scores", self.scoring().basis.key)
+        return Reference("scores", "")
 
-    def check_budget(self) -> None:
-        orders.check_budget(self.job, self.pool, self.dimension())
+    @_repairing
+    def check_budget(self, labels: Reference, scores: Reference) -> Reference:
+        """Refuse a budget that is too small, and withdraw the requests that no longer stand."""
+        check_budget(self.job.settings, self.progress, self.pool, self.fitter.dimension)
+        withdraw_stale(self.job.workspace, self.job.settings, self.pool)
+        return self._labels()
 
-    def advance(self) -> State:
-        job, pool = self.job, self.pool
-        self.stage("Take in labels", _take_in)(job, pool)
-        self.check_budget()
-        orders.withdraw_stale(job, pool)
-        if orders.joins_pending(job):
-            self._choose()
-        waiting = self._collect()
-        while not waiting and self._choose():
-            waiting = self._collect()
-        self.finish(waiting=waiting)
-        return "waiting" if waiting else "done"
+    def wants_labels(self) -> bool:
+        progress = self.progress
+        return self.state == "done" and bool(progress.pending or self.strategy.plan(progress))
 
-    def finish(self, *, waiting: bool) -> None:
-        job, in_hand = self.job, progress_of(self.job.study, self.job.settings).in_hand
-        if waiting and in_hand < max(FEWEST_LABELS, self.dimension()):
-            return
-        if not in_hand:
+    def chooses_by_fit(self) -> bool:
+        """Whether the next round needs a fit: to steer by, or to see if it can be spared."""
+        progress = self.progress
+        may_stop = self.job.settings.target_error and progress.in_hand > self.fitter.dimension
+        return self._opens_round(progress) and bool(self.strategy.steers(progress) or may_stop)
+
+    @_repairing
+    def fit_model(self, labels: Reference, *, final: bool) -> Reference:
+        if not self.progress.in_hand:
             raise LabelwiseError(
                 "No row got a label, so there is nothing to fit. Check the label source and the "
                 "budget; ledger.jsonl keeps each error."
             )
-        scoring = self.fixed_scoring()
-        fit = self.stage("Fit the model", fit_labels)(job, self.pool, scoring, final=True)
-        self.stage("Recover the network", recover_model)(job, self.pool, scoring, fit)
+        self.fit = self._fitting().fit(final=final)
+        return Reference("fits", self.fit.key)
 
-    def _collect(self) -> bool:
-        """Whether rows are left waiting for people."""
-        progress = progress_of(self.job.study, self.job.settings)
-        name = f"Collect labels, round {len(progress.rounds)}"
-        return bool(progress.pending and self.stage(name, collect_labels)(self.job, self.pool))
+    @_repairing
+    def choose_rows(self, after: Reference) -> Reference | None:
+        """A new round, or the one that still waits. None if no more labels are to be bought."""
+        progress, strategy = self.progress, self.strategy
+        fit = self.fit if after.path == "fits" else None
+        plan = strategy.plan(progress) if self._opens_round(progress) else None
+        if plan and not (fit and fit.meets(self.job.settings.target_error)):
+            choose_round(self.job.workspace, strategy, progress, plan, fit)
+        now = self.progress
+        is_open = now.pending or len(now.rounds) > len(progress.rounds)
+        return Reference("rounds", str(len(now.rounds))) if is_open else None
 
-    def _choose(self) -> bool:
-        """Whether another round was asked for."""
-        job, pool, settings = self.job, self.pool, self.job.settings
-        order = orders.plan_round(job, pool, self.dimension())
-        if order is None:
-            return False
-        progress, steered, fit = progress_of(job.study, settings), steers_by_labels(job), None
-        number = len(progress.rounds) + 1
-        if steered or (settings.target_error and progress.in_hand > self.dimension()):
-            fit_stage = self.stage(f"Fit before round {number}", fit_labels)
-            fit = fit_stage(job, pool, self.fixed_scoring(), final=False)
-            if fit.meets(settings.target_error):
-                return False
-        choose = self.stage(f"Choose rows, round {number}", choose_round)
-        return choose(job, pool, order, None if steered else self.scoring(), fit) is not None
+    @_repairing
+    def collect_labels(self, rows: Reference) -> Reference:
+        job, progress = self.job, self.progress
+        if progress.pending:
+            collect_labels(label_source(job), self.pool, progress, job.study.ledger, job.monitor)
+        self.state = "waiting" if self.progress.pending else "done"
+        return self._labels()
 
+    def can_fit(self) -> bool:
+        fewest = max(FEWEST_LABELS, self.fitter.dimension)
+        return self.state == "done" or self.progress.in_hand >= fewest
 
-def _take_in(job: Job, pool: Pool) -> None:
-    take_known_labels(job, pool)
-    take_in_own_sheet(job, pool)
+    @_repairing
+    def recover_network(self, fit: Reference) -> Reference:
+        assert self.fit is not None
+        fitting = self._fitting()
+        certify = partial(self.strategy.certify_fit, fitting.progress)
+        return Reference("model.npz", recover_model(fitting, self.fit, certify).outcome.key)
+
+    def write_report(self, result: Reference) -> Reference:
+        self.job.study.mark(self.state)
+        refresh_report(self.job.study, self.state, self.job.monitor.notice)
+        return Reference("report.html", result.key)
+
+    @property
+    def pool(self) -> Pool:
+        self._pool = self._pool or prepare_pool(self.job)
+        return self._pool
+
+    def scoring(self) -> Scoring:
+        if self._scoring is None:
+            basis, seed = self.family.basis(self.pool), self.job.settings.seed
+            self._scoring = score_pool(self.job.workspace, self.pool, basis, seed)
+        return self._scoring
+
+    def forget(self) -> None:
+        self._pool = self._scoring = None
+
+    @property
+    def progress(self) -> Progress:
+        return progress_of(self.job.study, self.job.settings)
+
+    @property
+    def round_number(self) -> int:
+        """Of the round that waits for its labels, else of the next."""
+        progress = self.progress
+        return len(progress.rounds) + (not progress.pending)
+
+    @property
+    def family(self) -> Family:
+        return family_of(self.job.settings, self.job.workdir, self.job.given.basis)
+
+    @property
+    def fitter(self) -> Fitter:
+        return self.family.fitter(self.pool, self.scoring)
+
+    @property
+    def strategy(self) -> Strategy:
+        return strategy_of(self.job.settings, self.pool, self.family, self.scoring)
+
+    def _fitting(self) -> Fitting:
+        return Fitting(self.job.workspace, self.job.settings, self.pool, self.fitter, self.progress)
+
+    def _opens_round(self, progress: Progress) -> bool:
+        return not progress.pending or self.strategy.tops_up(progress)
+
+    def _labels(self) -> Reference:
+        return Reference("ledger.jsonl", self.progress.key)

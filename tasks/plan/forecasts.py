@@ -13,8 +13,10 @@ from pydantic import BaseModel
 
 from labelwise.storage.pool.blocks import Span
 from labelwise.storage.pool.stored import SAMPLE_ROWS, Pool
+from labelwise.storage.study.settings import Settings
+from labelwise.tasks.model.families import family_of
 from labelwise.tasks.pool.sources import ALL_TEXT_BYTES
-from labelwise.tasks.runtime.job import Job
+from labelwise.tasks.runtime.compute import Compute
 from labelwise.tasks.runtime.monitor import Advance, ConsoleMonitor
 from labelwise.tasks.scoring.bases import MODEL_SCORED_ROWS
 from labelwise.tasks.scoring.leverage import Scoring
@@ -69,20 +71,20 @@ class Stopwatch(ConsoleMonitor):
             self.seconds += time.perf_counter() - started
 
 
-def task_seconds(job: Job, pool: Pool) -> float:
+def task_seconds(compute: Compute, pool: Pool) -> float:
     """What a pass takes that only reads."""
     started = time.perf_counter()
-    job.compute.each(Span.read, pool.array.spans(), lambda values: None)
+    compute.each(Span.read, pool.array.spans(), lambda values: None)
     return time.perf_counter() - started
 
 
 def forecast_resources(
-    job: Job, pool: Pool, scoring: Scoring, rehearsal: Rehearsal, labels: int, rounds: int
+    settings: Settings, pool: Pool, scoring: Scoring, rehearsal: Rehearsal, labels: int, rounds: int
 ) -> Resources:
     rows, dimension = pool.rows, scoring.basis.size
-    threads, adaptive = job.compute.slots, not job.settings.fixed_family
+    threads, adaptive = Compute().slots, not family_of(settings).is_fixed
     fitted = min(labels, 4096)
-    scored = min(rows, MODEL_SCORED_ROWS) if job.settings.sampler == "auto" else rows
+    scored = min(rows, MODEL_SCORED_ROWS) if settings.sampler == "auto" else rows
     if adaptive:
         fitting = _LEARN_SECONDS_AT_512 * (0.3 + 0.7 * (fitted / 512) ** 1.4)
         fitting += (rounds - 1) * scored * _MODEL_SCORE_SECONDS_A_ROW / threads
@@ -90,7 +92,7 @@ def forecast_resources(
         fitting = 1 + 40 * labels * dimension**2 / _REFERENCE_FLOPS
     shortlist = shortlist_bytes(rows, pool.array.width)
     passes = _passes(pool, labels, rounds, is_shortlisted=bool(shortlist))
-    lookups = rounds if job.settings.labels and job.settings.labels == job.settings.pool else 0
+    lookups = rounds if settings.labels and settings.labels == settings.pool else 0
     is_copied, slowness = rehearsal.origin != "zarr", _slowness()
     keeps_text = rehearsal.origin == "table" and rehearsal.source_bytes <= ALL_TEXT_BYTES
     texting = keeps_text * rows * pool.array.width * _TEXT_SECONDS_A_CELL

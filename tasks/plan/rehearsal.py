@@ -16,7 +16,9 @@ from labelwise.numerics.sampling import bss, sequential
 from labelwise.storage.pool.record import Feature, PoolRecord
 from labelwise.storage.pool.stored import SAMPLE_CELLS, Pool, values_name, write_values
 from labelwise.storage.study.folder import Study
+from labelwise.storage.study.settings import Settings
 from labelwise.tasks.pipeline.preflight import preflight
+from labelwise.tasks.pipeline.stages import Stages
 from labelwise.tasks.plan.forecasts import (
     Rehearsal,
     Resources,
@@ -27,12 +29,13 @@ from labelwise.tasks.plan.forecasts import (
 from labelwise.tasks.pool.prepare import open_source
 from labelwise.tasks.pool.sources import Source
 from labelwise.tasks.pool.survey import survey
-from labelwise.tasks.progress.status import figure
+from labelwise.tasks.progress.statements import figure
 from labelwise.tasks.runtime.compute import computing
 from labelwise.tasks.runtime.job import Job
+from labelwise.tasks.runtime.monitor import Monitor
 from labelwise.tasks.runtime.session import running
-from labelwise.tasks.scoring.leverage import Scoring, score_pool
-from labelwise.tasks.selection import budget as orders
+from labelwise.tasks.scoring.leverage import Scoring
+from labelwise.tasks.selection.budget import check_budget
 
 _REHEARSAL_ROWS = 400_000
 
@@ -78,28 +81,29 @@ def make_plan(options: Mapping[str, Any]) -> Plan:
 
 def _rehearse(job: Job, source: Source, stopwatch: Stopwatch) -> Plan:
     started = time.perf_counter()
-    scan = _scan(job, source)
+    scan = _scan(source, job.monitor)
     read = time.perf_counter()
     record = scan.record.model_copy(update={"origin": "memory", "zarr_columns": None})
     url = job.study.array_url(values_name(0))
     record.rows = write_values(url, scan.sample.shape[1], [scan.sample])
     written, stopwatch.seconds = time.perf_counter(), 0.0
-    pool = survey(job, record)
+    pool = survey(job.workspace, record)
     # The design follows the whole pool's size, though only the sample is stored.
     pool.record.rows = scan.rows
-    orders.settle_design(job, pool)
-    scoring = score_pool(job, pool)
+    stages = Stages(job, pool)
+    stages.read_pool()
+    scoring, settings = stages.scoring(), job.settings
     scored = time.perf_counter()
     # Three passes read the sample and one writes, in far smaller tasks than a large pool has.
-    passes = max(stopwatch.seconds - 4 * task_seconds(job, pool), stopwatch.seconds / 4)
-    fixed = scoring.whitener.rank if job.settings.fixed_family else 0
-    orders.check_budget(job, pool, fixed)
-    epsilon = job.settings.epsilon or 0.1
+    passes = max(stopwatch.seconds - 4 * task_seconds(job.compute, pool), stopwatch.seconds / 4)
+    fixed = stages.fitter.dimension
+    check_budget(settings, stages.progress, pool, fixed)
+    epsilon = settings.epsilon or 0.1
     draws = _draws_for(epsilon, scoring) if fixed else {}
-    labels = _labels(job, pool, draws, scan.rows)
-    order = orders.plan_round(job, pool, fixed)
-    is_split = order is not None and (order.allowance or 0) < 0.999 * (job.settings.budget or 0)
-    rounds = 1 + (len(order.milestones) + 1 if order and is_split else 0)
+    labels = _labels(settings, pool, draws, scan.rows)
+    first = stages.strategy.plan(stages.progress)
+    is_split = first is not None and (first.allowance or 0) < 0.999 * (settings.budget or 0)
+    rounds = 1 + (len(first.milestones) + 1 if first and is_split else 0)
     rehearsal = Rehearsal(
         origin=scan.record.origin,
         source_bytes=sum(file.size for file in source.files(digests=False)),
@@ -123,21 +127,21 @@ def _rehearse(job: Job, source: Source, stopwatch: Stopwatch) -> Plan:
             "rounds": rounds,
             "epsilon": epsilon,
             "draws_for_epsilon": draws,
-            "resources": forecast_resources(job, pool, scoring, rehearsal, labels, rounds),
+            "resources": forecast_resources(settings, pool, scoring, rehearsal, labels, rounds),
             "notices": pool.record.remarks,
         }
         | scoring.summary()
     )
 
 
-def _scan(job: Job, source: Source) -> _Scan:
+def _scan(source: Source, monitor: Monitor) -> _Scan:
     """Count every row, and keep a uniform sample by halving it whenever it grows too large."""
     record, rng = source.describe(), stream(0, "plan")
     width = len(record.table_schema["columns"])
     limit = min(_REHEARSAL_ROWS, SAMPLE_CELLS // width)
     rows, missing, rate = 0, np.zeros(width, dtype=np.int64), 1.0
     kept: list[Floats] = []
-    with job.monitor.bar("Reading the pool", None) as advance:
+    with monitor.bar("Reading the pool", None) as advance:
         for part in source.parts(record):
             rows += len(part)
             missing += np.isnan(part).sum(axis=0)
@@ -159,10 +163,10 @@ def _draws_for(epsilon: float, scoring: Scoring) -> dict[str, int]:
     }
 
 
-def _labels(job: Job, pool: Pool, draws: dict[str, int], rows: int) -> int:
-    if job.settings.budget is None:
-        return min(rows, draws[job.settings.sampler])
-    return min(rows, int(job.settings.budget / pool.costs(pool.sample).mean()))
+def _labels(settings: Settings, pool: Pool, draws: dict[str, int], rows: int) -> int:
+    if settings.budget is None:
+        return min(rows, draws[settings.sampler])
+    return min(rows, int(settings.budget / pool.costs(pool.sample).mean()))
 
 
 def describe_plan(plan: Plan) -> str:

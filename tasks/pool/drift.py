@@ -10,23 +10,23 @@ from labelwise.numerics.arrays import Floats, RowFunction
 from labelwise.storage.pool.blocks import Span
 from labelwise.storage.pool.record import Growth, PoolRecord
 from labelwise.storage.pool.stored import Pool
+from labelwise.tasks.model.families.protocol import Family
 from labelwise.tasks.pool.survey import survey
-from labelwise.tasks.runtime.job import Job
-from labelwise.tasks.scoring.bases import family_basis, polynomial_basis
+from labelwise.tasks.runtime.workspace import Workspace
 from labelwise.tasks.scoring.leverage import Leverage, whiten
 
 _TAIL = 0.01
 
 
-def measure_growth(job: Job, grown: Pool, earlier: PoolRecord, stored: Pool | None) -> Growth:
+def measure_growth(
+    work: Workspace, family: Family, grown: Pool, earlier: PoolRecord, stored: Pool | None
+) -> Growth:
     if stored is None:
         as_before = grown.record.model_copy(update={"rows": earlier.rows})
-        stored = survey(job, as_before)
+        stored = survey(work, as_before)
     old = replace(stored, array=replace(stored.array, url=grown.array.url))
-    # Kernel and network features level off far from the data, where a linear basis keeps rising.
-    fixed = job.settings.fixed_family
-    basis = family_basis(job, old) if fixed else polynomial_basis(old.encoding, 1, earlier.key)
-    whitener = whiten(job, old, basis, name="whitening" if fixed else "drift").whitener
+    basis, name = family.drift_basis(old)
+    whitener = whiten(work, old, basis, name=name).whitener
     leverage = Leverage(basis.function, whitener)
     usual = leverage(old.sample)
     # Rows that the whitening saw score a little lower than new rows from the same law.
@@ -34,7 +34,7 @@ def measure_growth(job: Job, grown: Pool, earlier: PoolRecord, stored: Pool | No
     limit = float(np.quantile(usual, 1 - _TAIL))
     spans = [span for span in grown.array.spans() if span.stop > old.rows]
     total, above = sum(
-        job.compute.map(partial(_tail, leverage, old.rows, limit), spans), np.zeros(2)
+        work.compute.map(partial(_tail, leverage, old.rows, limit), spans), np.zeros(2)
     )
     rows = grown.rows - old.rows
     new_categories = _levels(grown.record) - _levels(earlier)
@@ -47,9 +47,9 @@ def measure_growth(job: Job, grown: Pool, earlier: PoolRecord, stored: Pool | No
         new_categories=new_categories,
         drifted=bool(unlikely or new_categories),
     )
-    job.monitor.notice(growth.statement)
+    work.monitor.notice(growth.statement)
     if growth.drifted:
-        job.monitor.event("drift", **growth.model_dump())
+        work.monitor.event("drift", **growth.model_dump())
     return growth
 
 

@@ -1,4 +1,4 @@
-"""Stage 1: have the pool stored and encoded. A changed one is refused; a grown one may be kept."""
+"""Have the pool stored and encoded. A changed one is refused; a grown one may be kept."""
 
 import shutil
 from dataclasses import replace
@@ -16,6 +16,9 @@ from labelwise.storage.pool.record import (
 )
 from labelwise.storage.pool.stored import Pool, open_pool, save_sample, values_name
 from labelwise.storage.records import key_of, read_checkpoint, write_arrays
+from labelwise.storage.study.folder import Study
+from labelwise.storage.study.settings import Settings
+from labelwise.tasks.model.families import family_of
 from labelwise.tasks.pool.drift import measure_growth
 from labelwise.tasks.pool.generation import GeneratedSource
 from labelwise.tasks.pool.sources import (
@@ -32,25 +35,35 @@ _SHAPING_OPTIONS = {"target", "id", "features", "ignore", "categorical", "numeri
 
 
 def open_source(job: Job, earlier: PoolRecord | None) -> Source:
-    if job.given.pool is not None:
-        plain = is_numeric_array(job.given.pool) and not job.settings.categorical
-        return ArraySource(job) if plain and not job.settings.id else TableSource(job, earlier)
-    if job.settings.inputs:
-        return GeneratedSource(job, earlier)
-    if job.settings.pool is None:
+    settings, given = job.settings, job.given.pool
+    if given is not None:
+        if is_numeric_array(given) and not settings.categorical and not settings.id:
+            return ArraySource(job.study, settings, given)
+    elif settings.inputs:
+        return GeneratedSource(job.workspace, settings, earlier)
+    elif settings.pool is None:
         raise InputError("There is no pool. Give --pool FILE, or --inputs FILE to generate one.")
-    location = job.study.locate(job.settings.pool)
-    return ArraySource(job, url=location) if blocks.is_zarr(location) else TableSource(job, earlier)
+    elif blocks.is_zarr(location := job.study.locate(settings.pool)):
+        return ArraySource(job.study, settings, None, location)
+    return TableSource(job.workspace, settings, given, earlier)
 
 
-def stored_pool(job: Job) -> Pool | None:
-    """The stored pool, if it is complete and was made with today's settings."""
-    record = read_pool_record(job.study.path)
-    return open_pool(job.study, record) if record and record.recipe == _recipe(job) else None
+def stored_pool(study: Study, settings: Settings) -> Pool | None:
+    """The stored pool, if it is complete and was made with these settings."""
+    record = read_pool_record(study.path)
+    return open_pool(study, record) if record and record.recipe == _recipe(settings) else None
+
+
+def require_pool(study: Study, settings: Settings) -> Pool:
+    if pool := stored_pool(study, settings):
+        return pool
+    raise InputError(
+        f"The pool of {study.path} is not stored yet. Let `labelwise run` read it first."
+    )
 
 
 def prepare_pool(job: Job) -> Pool:
-    earlier, stored = read_pool_record(job.study.path), stored_pool(job)
+    earlier, stored = read_pool_record(job.study.path), stored_pool(job.study, job.settings)
     # A study that holds its rows goes on without their source.
     holds_rows = stored is not None and stored.record.origin != "zarr"
     pool = stored if stored and holds_rows and job.pool_is_away else _refresh(job, earlier, stored)
@@ -58,12 +71,12 @@ def prepare_pool(job: Job) -> Pool:
     return pool
 
 
-def _recipe(job: Job) -> str:
+def _recipe(settings: Settings) -> str:
     # An oracle's first answer may yet name the targets of a pool in memory.
-    shaping = job.settings.model_dump(
-        include=_SHAPING_OPTIONS, exclude=None if job.settings.pool else {"target"}
+    shaping = settings.model_dump(
+        include=_SHAPING_OPTIONS, exclude=None if settings.pool else {"target"}
     )
-    return key_of(shaping, read_options(job.settings).model_dump(), looks_up_in_pool(job.settings))
+    return key_of(shaping, read_options(settings).model_dump(), looks_up_in_pool(settings))
 
 
 def _refresh(job: Job, earlier: PoolRecord | None, stored: Pool | None) -> Pool:
@@ -72,45 +85,45 @@ def _refresh(job: Job, earlier: PoolRecord | None, stored: Pool | None) -> Pool:
     source = open_source(job, bound or (stored.record if stored else None))
     files = source.files(digests=False)
     if stored and files and _stamps(files) == _stamps(stored.record.files):
-        return _located(job, stored)
+        return _located(job.study, stored)
     files = source.files(digests=True)
     same_bytes = bool(earlier and _digests(files) and _digests(files) == _digests(earlier.files))
     if stored and same_bytes:
         stored.record.files = files
         write_pool_record(job.study.path, stored.record)
-        return _located(job, stored)
-    same_recipe = bound is not None and bound.recipe == _recipe(job)
+        return _located(job.study, stored)
+    same_recipe = bound is not None and bound.recipe == _recipe(job.settings)
     if bound and not same_recipe and not same_bytes and _stamps(files) != _stamps(bound.files):
         raise changed_pool("its file differs, and so do the options that read it")
     generation = earlier.generation + 1 if earlier else 0
     try:
         record = _read_source(job, source, files, generation, bound if same_recipe else None)
-        record.files, record.recipe, record.generation = files, _recipe(job), generation
-        pool = survey(job, record)
+        record.files, record.recipe, record.generation = files, _recipe(job.settings), generation
+        pool = survey(job.workspace, record)
         if bound:
             _admit(job, pool, bound, stored, same_recipe=same_recipe)
     except Exception as error:
         # A cluster or a store that went away may come back; anything else spoils this reading.
         if type(error) is not LabelwiseError:
-            _drop_generation(job, generation)
+            _drop_generation(job.study, generation)
         raise
     write_pool_record(job.study.path, pool.record)
     save_sample(job.study, pool)
-    _reading_checkpoint(job, generation).unlink(missing_ok=True)
+    _reading_checkpoint(job.study, generation).unlink(missing_ok=True)
     for older in range(max(0, generation - 2), generation):
-        _drop_generation(job, older)
+        _drop_generation(job.study, older)
     for remark in pool.record.remarks if not same_recipe else ():
         job.monitor.notice(remark)
-    return _located(job, pool)
+    return _located(job.study, pool)
 
 
 def _read_source(
     job: Job, source: Source, files: list[SourceFile], generation: int, earlier: PoolRecord | None
 ) -> PoolRecord:
     """Store the source's rows, unless a run that was cut short has stored these very rows."""
-    checkpoint = _reading_checkpoint(job, generation)
+    checkpoint = _reading_checkpoint(job.study, generation)
     url = job.study.array_url(values_name(generation))
-    key = key_of(_recipe(job), _stamps(files), _digests(files), earlier and earlier.key)
+    key = key_of(_recipe(job.settings), _stamps(files), _digests(files), earlier and earlier.key)
     header, _ = read_checkpoint(checkpoint) or ({}, {})
     if header.get("key") == key:
         record = PoolRecord.model_validate(header["record"])
@@ -118,30 +131,26 @@ def _read_source(
         if record.origin == "zarr" or blocks.has_every_chunk(url):
             return record
     checkpoint.unlink(missing_ok=True)
-    survey_checkpoint(job, generation).unlink(missing_ok=True)
-    _require_shared_storage(job, url)
+    survey_checkpoint(job.study, generation).unlink(missing_ok=True)
+    if job.settings.scheduler:
+        # Find out before a long reading, and not after it, that the workers cannot see its result.
+        blocks.create_array(url, (0,), 1)
+        job.compute.require_visible(url)
+        blocks.remove(url)
     record = source.store(generation, earlier)
     if record.origin in ("table", "zarr"):
         write_arrays(checkpoint, {"key": key, "record": record.model_dump(mode="json")}, {})
     return record
 
 
-def _reading_checkpoint(job: Job, generation: int) -> Path:
-    return job.study.pool_folder / str(generation) / "reading.npz"
+def _reading_checkpoint(study: Study, generation: int) -> Path:
+    return study.pool_folder / str(generation) / "reading.npz"
 
 
-def _require_shared_storage(job: Job, url: str) -> None:
-    """Find out before a long reading, and not after it, that the workers cannot see its result."""
-    if job.settings.scheduler:
-        blocks.create_array(url, (0,), 1)
-        job.compute.require_visible(url)
-        blocks.remove(url)
-
-
-def _located(job: Job, pool: Pool) -> Pool:
-    manifest = job.study.manifest()
-    manifest.pool_location = job.settings.pool or job.settings.inputs
-    job.study.save(manifest)
+def _located(study: Study, pool: Pool) -> Pool:
+    manifest = study.manifest()
+    manifest.pool_location = manifest.settings.pool or manifest.settings.inputs
+    study.save(manifest)
     return pool
 
 
@@ -170,7 +179,8 @@ def _admit(
             "take new rows in, give --allowance N, the labels that a run may buy among them (0 "
             "for none); or put the old pool back. Nothing was changed."
         )
-    pool.record.growth.append(measure_growth(job, pool, bound, stored))
+    family = family_of(job.settings, job.workdir, job.given.basis)
+    pool.record.growth.append(measure_growth(job.workspace, family, pool, bound, stored))
 
 
 def _starts_with(pool: Pool, earlier: PoolRecord) -> bool:
@@ -184,7 +194,7 @@ def _starts_with(pool: Pool, earlier: PoolRecord) -> bool:
     return True
 
 
-def _drop_generation(job: Job, generation: int) -> None:
-    shutil.rmtree(job.study.pool_folder / str(generation), ignore_errors=True)
-    if job.settings.store:
-        blocks.remove(job.study.array_url(f"pool/{generation}"))
+def _drop_generation(study: Study, generation: int) -> None:
+    shutil.rmtree(study.pool_folder / str(generation), ignore_errors=True)
+    if study.manifest().settings.store:
+        blocks.remove(study.array_url(f"pool/{generation}"))

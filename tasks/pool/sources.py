@@ -20,6 +20,7 @@ from labelwise.storage.pool.cells import cell_writer
 from labelwise.storage.pool.record import PoolRecord, SourceFile
 from labelwise.storage.pool.stored import pool_cells, values_name, write_values
 from labelwise.storage.records import key_of
+from labelwise.storage.study.folder import Study
 from labelwise.storage.study.settings import Settings
 from labelwise.storage.tables import (
     Batch,
@@ -31,7 +32,8 @@ from labelwise.storage.tables import (
     open_table,
     to_raw,
 )
-from labelwise.tasks.runtime.job import Job, read_options
+from labelwise.tasks.runtime.job import read_options
+from labelwise.tasks.runtime.workspace import Workspace
 
 ROW_ID = "row_id"
 # Above this size, only the columns that the Zarr pool lacks are kept as written.
@@ -111,12 +113,14 @@ def choose_columns(table: Table, settings: Settings, *, schema: Schema | None = 
 class TableSource:
     """A file, a folder of files or a data frame, streamed into the study."""
 
-    def __init__(self, job: Job, earlier: PoolRecord | None) -> None:
-        self._job, settings = job, job.settings
-        if job.given.pool is not None:
-            self._root, self.table = Path(), frame_table(job.given.pool)
+    def __init__(
+        self, work: Workspace, settings: Settings, frame: Any, earlier: PoolRecord | None
+    ) -> None:
+        self._work, self._settings = work, settings
+        if frame is not None:
+            self._root, self.table = Path(), frame_table(frame)
             return
-        self._root = Path(job.study.locate(str(settings.pool)))
+        self._root = Path(work.study.locate(str(settings.pool)))
         named = [*settings.target, *settings.features, *settings.ignore, settings.id, settings.cost]
         self.table = open_table(
             self._root,
@@ -126,7 +130,7 @@ class TableSource:
         )
 
     def describe(self) -> PoolRecord:
-        record = choose_columns(self.table, self._job.settings)
+        record = choose_columns(self.table, self._settings)
         record.origin = "table" if self.table.files else "memory"
         return record
 
@@ -157,10 +161,10 @@ class TableSource:
             )
         ]
         record.decimal, record.id_checksum, record.rows_with_target = self.table.decimal, 0, 0
-        cells = pool_cells(self._job.study, generation)
+        cells = pool_cells(self._work.study, generation)
         cells.path.parent.mkdir(parents=True, exist_ok=True)
         with ExitStack() as stack:
-            advance = stack.enter_context(self._job.monitor.bar("Reading the pool", None))
+            advance = stack.enter_context(self._work.monitor.bar("Reading the pool", None))
             writer = record.text_columns and stack.enter_context(
                 cell_writer(cells.path, record.text_columns)
             )
@@ -177,7 +181,7 @@ class TableSource:
                     start += len(batch)
                     advance(len(batch))
 
-            url = self._job.study.array_url(values_name(generation))
+            url = self._work.study.array_url(values_name(generation))
             record.rows = write_values(url, len(stored), parts())
         if record.id_column and (twice := cells.repeated_id(record.id_column)) is not None:
             raise InputError(
@@ -188,8 +192,8 @@ class TableSource:
 
     def _has_target(self, batch: Batch) -> Any:
         filled = np.zeros(len(batch), dtype=bool)
-        if not looks_up_in_pool(self._job.settings):
-            for target in own_targets(self.table, self._job.settings):
+        if not looks_up_in_pool(self._settings):
+            for target in own_targets(self.table, self._settings):
                 filled |= ~np.isnan(batch.numbers(target))
         return filled
 
@@ -237,13 +241,15 @@ def describe_file(path: Path, root: Path, *, digest: bool) -> SourceFile:
 class ArraySource:
     """Numbers alone. An array in memory is copied into the study; one at `url` stays there."""
 
-    def __init__(self, job: Job, *, url: str | None = None) -> None:
-        self._job, self._url = job, url
-        self._array = array_source.open_users_zarr(url) if url else job.given.pool
+    def __init__(
+        self, study: Study, settings: Settings, array: Any, url: str | None = None
+    ) -> None:
+        self._study, self._settings, self._url = study, settings, url
+        self._array = array_source.open_users_zarr(url) if url else array
         self._names = array_source.column_names(self._array)
 
     def describe(self) -> PoolRecord:
-        settings = self._job.settings
+        settings = self._settings
         if settings.id or settings.categorical:
             raise InputError(
                 "An array's rows are named by position and its columns are numbers. Drop --id "
@@ -276,7 +282,7 @@ class ArraySource:
     def store(self, generation: int, earlier: PoolRecord | None) -> PoolRecord:
         record = self.describe()
         if self._url is None:
-            url = self._job.study.array_url(values_name(generation))
+            url = self._study.array_url(values_name(generation))
             write_values(url, len(record.zarr_columns or []), self.parts(record))
             record.zarr_columns = None
         elif (absent := self._array.nchunks - self._array.nchunks_initialized) > 0:

@@ -12,17 +12,18 @@ from labelwise.storage.pool.blocks import Span, checksum
 from labelwise.storage.pool.record import Feature, PoolRecord
 from labelwise.storage.pool.stored import SAMPLE_CELLS, SAMPLE_ROWS, Pool, pool_array, pool_cells
 from labelwise.storage.records import Arrays, key_of, nest, unnest
+from labelwise.storage.study.folder import Study
 from labelwise.storage.tables import Column, Schema
-from labelwise.tasks.runtime.job import Job
+from labelwise.tasks.runtime.workspace import Workspace
 
 _LARGEST_VALUE = 1e150  # its square still fits in a float
 
 
-def survey(job: Job, record: PoolRecord) -> Pool:
+def survey(work: Workspace, record: PoolRecord) -> Pool:
     if record.rows < 2:
         raise InputError(f"The pool has {record.rows} row(s). Give one with rows to choose from.")
     record = record.model_copy(update={"checksums": []}, deep=True)
-    array = pool_array(job.study, record)
+    array = pool_array(work.study, record)
     columns = Schema.model_validate(record.table_schema).columns
     # The sample is the pool's own, whatever --seed is.
     rng = stream(0, "pool sample")
@@ -30,24 +31,24 @@ def survey(job: Job, record: PoolRecord) -> Pool:
     sampled = np.sort(rng.choice(array.rows, size, replace=False, shuffle=False))
     spans = array.spans()
     shares = np.split(sampled, np.searchsorted(sampled, [span.stop for span in spans[:-1]]))
-    job.compute.require_visible(array.url)
-    total = job.fold(
+    work.compute.require_visible(array.url)
+    total = work.fold(
         "Surveying the pool",
         partial(_survey_span, columns),
         list(zip(spans, shares, strict=True)),
         merge=_merge,
-        checkpoint=survey_checkpoint(job, record.generation),
+        checkpoint=survey_checkpoint(work.study, record.generation),
         key=key_of(record.rows),
         keep=False,
     )
     record.checksums = total["checksums"].tolist()
     sample = total["sample"][rng.permutation(size)]
-    return _encoded(job, record, columns, _statistics(total), sample)
+    return _encoded(work.study, record, columns, _statistics(total), sample)
 
 
-def survey_checkpoint(job: Job, generation: int) -> Path:
+def survey_checkpoint(study: Study, generation: int) -> Path:
     """It holds for one reading of the source, so whoever reads that again must remove it."""
-    return job.study.pool_folder / str(generation) / "survey.npz"
+    return study.pool_folder / str(generation) / "survey.npz"
 
 
 def _part(statistics: ColumnStatistics, checksums: list[Ints], samples: list[Floats]) -> Arrays:
@@ -89,7 +90,7 @@ def _survey_span(columns: list[Column], item: tuple[Span, Ints]) -> Arrays:
 
 
 def _encoded(
-    job: Job,
+    study: Study,
     record: PoolRecord,
     columns: list[Column],
     statistics: ColumnStatistics,
@@ -114,5 +115,5 @@ def _encoded(
         features[j].name: f"it repeats {features[first].name!r}"
         for j, first in fitted.duplicate_of.items()
     }
-    cells = pool_cells(job.study, record.generation)
-    return Pool(record, pool_array(job.study, record), cells, fitted.encoding, sample)
+    cells = pool_cells(study, record.generation)
+    return Pool(record, pool_array(study, record), cells, fitted.encoding, sample)

@@ -34,6 +34,11 @@ class Progress:
     def in_hand(self) -> int:
         return len(self.bought) + self.known
 
+    @property
+    def gave_up(self) -> bool:
+        """Whether so many rows have failed that replacing more would only waste calls."""
+        return len(self.failed) > 50 + 5 * len(self.bought)
+
 
 def progress_of(study: Study, settings: Settings) -> Progress:
     rounds, labels = study.rounds(), study.ledger.read()

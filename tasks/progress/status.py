@@ -7,8 +7,9 @@ from pydantic import BaseModel
 
 from labelwise.storage.pool.record import Feature, Growth, read_pool_record
 from labelwise.storage.study.folder import State, Study
-from labelwise.storage.study.outcome import Outcome, TargetOutcome, read_outcome
+from labelwise.storage.study.outcome import Outcome, read_outcome
 from labelwise.tasks.progress.labels import progress_of
+from labelwise.tasks.progress.statements import describe_error, describe_model, figure
 
 
 class LabelCounts(BaseModel):
@@ -69,11 +70,6 @@ def _plain(number: float) -> int | float:
     return int(number) if float(number).is_integer() else number
 
 
-def figure(value: float) -> str:
-    """Three digits, with no exponent at everyday sizes."""
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
-
-
 def describe_cost(status: Status) -> str:
     labels = status.labels
     pool = f" from a pool of {status.pool_rows:,} rows" if status.pool_rows else ""
@@ -87,28 +83,6 @@ def describe_cost(status: Status) -> str:
     counts = {"pending": labels.pending, "failed": labels.failed, "known before": labels.known}
     others = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
     return f"{text} Also {others}." if others else text
-
-
-def describe_error(target: TargetOutcome) -> str:
-    error = target.error
-    if error.rmse is None or error.low is None or error.high is None:
-        return f"{target.name}: the error cannot be estimated, as {error.reason}."
-    text = (
-        f"{target.name}: the typical error (RMSE) over the pool is about {figure(error.rmse)} "
-        f"(90% interval {figure(error.low)} to {figure(error.high)}), against "
-        f"{figure(error.spread)} for always guessing the mean."
-    )
-    if error.at_twice_the_labels is not None:
-        text += f" Twice the labels would likely bring it to {figure(error.at_twice_the_labels)}."
-    return text
-
-
-def describe_model(target: TargetOutcome) -> str:
-    return (
-        f"The model is {target.description}. The recovered network ({target.width} "
-        f"{target.activation} units) differs from it by {figure(target.recovery_residual)} RMS, "
-        f"{target.relative_recovery_residual:.1%} of its spread."
-    )
 
 
 def describe_next_step(status: Status, *, study: str | None = None) -> str:

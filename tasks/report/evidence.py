@@ -15,13 +15,10 @@ from labelwise.storage.pool.stored import Pool, open_pool
 from labelwise.storage.records import DamagedError, read_checkpoint
 from labelwise.storage.study.folder import Study
 from labelwise.storage.study.settings import Settings
+from labelwise.tasks.model.families import family_of
 from labelwise.tasks.model.stored_model import StoredModel, load_model
 from labelwise.tasks.model.weighting import combined_weights
 from labelwise.tasks.progress.labels import Progress
-from labelwise.tasks.runtime.compute import Compute
-from labelwise.tasks.runtime.job import Job
-from labelwise.tasks.runtime.monitor import Monitor
-from labelwise.tasks.scoring.bases import family_basis
 
 MOST_BLOCKS = 64
 _BLOCKS_FOR_DISTRIBUTION = 16
@@ -93,7 +90,8 @@ class Evidence:
         own = [index for index, each in enumerate(rounds) if each.certificate == certificate]
         rounds = rounds[: own[0] + 1] if own else rounds
         header, arrays = read_checkpoint(self.study.scores_folder / "whitening.npz") or ({}, {})
-        basis = family_basis(Job(self.study, self.settings, Compute(), Monitor()), self.pool)
+        workdir = self.study.locate(self.settings.workdir or ".")
+        basis = family_of(self.settings, workdir).basis(self.pool)
         kept = np.isin(chosen.rows, [row for each in rounds for row in each.weights])
         if not own:  # the certificate of the rows that were fitted
             kept &= np.isin(chosen.rows, list(self.progress.labelled))

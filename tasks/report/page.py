@@ -25,6 +25,7 @@ from labelwise.storage.study.folder import LastRun, State, Study
 from labelwise.storage.study.settings import PATH_OPTIONS, Settings
 from labelwise.tasks.progress import status as words
 from labelwise.tasks.progress.labels import Progress, progress_of
+from labelwise.tasks.progress.statements import describe_error, describe_model, figure
 from labelwise.tasks.progress.status import Status
 
 _TEMPLATE = Path(__file__).with_name("report.html.jinja")
@@ -101,7 +102,7 @@ def _facts(
         "status": status,
         "target_names": settings.target,
         "targets": [
-            (target, words.describe_error(target), words.describe_model(target))
+            (target, describe_error(target), describe_model(target))
             for target in (outcome.targets if outcome else [])
         ],
         "cost": words.describe_cost(status),
@@ -137,7 +138,7 @@ def _environment(study: Study, settings: Settings) -> Environment:
     paths = settings.model_dump(include=set(PATH_OPTIONS)).values()
     folders = {str(Path(path).parent) for path in (study.path, *paths) if path}
     environment.filters |= {
-        "figure": lambda value: "–" if value is None else words.figure(value),
+        "figure": lambda value: "–" if value is None else figure(value),
         "count_of": "{:,}".format,
         "base64": lambda image: base64.b64encode(image).decode(),
         "portable": partial(_without_folders, sorted(folders - {"/", "."}, key=len, reverse=True)),

@@ -13,7 +13,9 @@ from labelwise.numerics.features.encoding import Operation
 from labelwise.numerics.models.network import soft_clip
 from labelwise.numerics.sampling.certificate import Certificate
 from labelwise.storage.study.outcome import TargetOutcome
-from labelwise.tasks.progress.status import Status, figure
+from labelwise.tasks.model.families import family_of
+from labelwise.tasks.progress.statements import figure
+from labelwise.tasks.progress.status import Status
 from labelwise.tasks.report import plots
 from labelwise.tasks.report.evidence import Evidence
 
@@ -186,7 +188,7 @@ def _spectrum(evidence: Evidence, certificate: Certificate | None) -> Panel:
         f"How much of each direction the {certificate.labels:,} weighted rows carry, from "
         f"{low:.3g} to {high:.3g}; the pool itself gives 1."
     )
-    if not evidence.settings.fixed_family and len(evidence.progress.rounds) > 1:
+    if not family_of(evidence.settings).is_fixed and len(evidence.progress.rounds) > 1:
         caption += " Only the first round is shown."
     if certificate.barriers is None:
         caption += f" The {certificate.sampler} sampler has no barriers."

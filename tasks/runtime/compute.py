@@ -18,11 +18,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import cloudpickle
 import dask.threaded
+import numpy as np
 import scipy.linalg  # noqa: F401  # loads SciPy's own BLAS, so that the thread cap reaches it
 from dask.system import CPU_COUNT
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
+from labelwise.numerics.arrays import Floats, Ints
 from labelwise.numerics.errors import LabelwiseError
+from labelwise.storage.pool.blocks import BlockArray, Span
 from labelwise.tasks.runtime import cluster
 
 if TYPE_CHECKING:
@@ -71,6 +74,19 @@ class Compute:
         results: list[Result] = []
         self.each(function, items, results.append)
         return results
+
+    def gather(self, array: BlockArray, rows: Ints) -> Floats:
+        """The given rows of a stored array, in the given order."""
+        distinct, places = np.unique(rows, return_inverse=True)
+        spans = array.spans()
+        shares = np.split(distinct, np.searchsorted(distinct, [span.stop for span in spans[:-1]]))
+        parts = self.map(_take, [item for item in zip(spans, shares, strict=True) if len(item[1])])
+        return np.concatenate([np.empty((0, array.width)), *parts])[places]
+
+
+def _take(item: tuple[Span, Ints]) -> Floats:
+    span, rows = item
+    return span.take(rows)
 
 
 @contextmanager

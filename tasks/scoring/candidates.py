@@ -11,7 +11,7 @@ from labelwise.numerics.arrays import Floats, Ints, stream, tiles
 from labelwise.storage.pool.blocks import Span
 from labelwise.storage.pool.stored import SAMPLE_CELLS, Pool
 from labelwise.storage.records import Arrays, joined
-from labelwise.tasks.runtime.job import Job
+from labelwise.tasks.runtime.compute import Compute
 from labelwise.tasks.scoring.leverage import RowScores
 from labelwise.tasks.scoring.shortlist import USUAL_CANDIDATES, Shortlist, Thinning, poisson_draws
 
@@ -36,28 +36,35 @@ class Drawn:
 
 
 def proposals(
-    job: Job, pool: Pool, scores: RowScores | None, *, number: int, bulk: int, window: int = 256
+    compute: Compute,
+    pool: Pool,
+    scores: RowScores | None,
+    *,
+    seed: int,
+    number: int,
+    bulk: int,
+    window: int = 256,
 ) -> Iterator[Drawn]:
     """Endless independent draws, by `scores` or uniform, gathered `bulk` at a time."""
     if scores and scores.thinning and scores.thinning.number == number:
         thinning = replace(scores.thinning, floor=0.0)
-        won = _winners(job, pool, scores, thinning)
-        places = poisson_draws(won, thinning.slope, stream(job.settings.seed, "arrivals", number))
-        listed = Drawn(won.rows, won.raw, won.scores, np.ones(len(won.rows)))
+        kept = _shortlist(compute, pool, scores, thinning)
+        places = poisson_draws(kept, thinning.slope, stream(seed, "arrivals", number))
+        listed = Drawn(kept.rows, kept.raw, kept.scores, np.ones(len(kept.rows)))
         yield from (listed[places[tile]] for tile in tiles(len(places), window))
     bulk = max(window, min(bulk, SAMPLE_CELLS // pool.array.width))
     spans = pool.array.spans()
     score_spans = scores.array.spans() if scores else []
     for refill in count():
-        rng = stream(job.settings.seed, "proposals", number, refill)
+        rng = stream(seed, "proposals", number, refill)
         if scores is None:
             rows = rng.integers(pool.rows, size=bulk)
-            drawn = Drawn(rows, job.gather(pool.array, rows), np.ones(bulk), np.ones(bulk))
+            drawn = Drawn(rows, compute.gather(pool.array, rows), np.ones(bulk), np.ones(bulk))
         else:
             counts = rng.multinomial(bulk, scores.block_sums / scores.block_sums.sum())
             shares = np.split(counts, [span.first_block for span in spans[1:]])
             items = [item for item in zip(spans, score_spans, shares, strict=True) if item[2].any()]
-            parts = job.compute.map(partial(_propose, int(rng.integers(2**63))), items)
+            parts = compute.map(partial(_propose, int(rng.integers(2**63))), items)
             drawn = Drawn.join(parts)[rng.permutation(bulk)]
         yield from (drawn[tile] for tile in tiles(bulk, window))
 
@@ -87,11 +94,12 @@ class Marginals:
 
 
 def thin(
-    job: Job,
+    compute: Compute,
     pool: Pool,
     scores: RowScores | None,
     marginals: Marginals,
     *,
+    seed: int,
     number: int,
     picks: int,
     taken: Ints,
@@ -104,24 +112,24 @@ def thin(
     rows, share = pool.rows - start, marginals.score_share
     rate = np.inf if rows <= 1.25 * size else size / rows
     terms = (0, 1) if np.isinf(rate) else (rate * share / marginals.mean_score, rate * (1 - share))
-    won = _winners(job, pool, scores, Thinning(job.settings.seed, number, *terms), start)
-    chances = np.minimum(1.0, rate * marginals(won.scores))
-    keep = (won.tickets < chances) & (won.rows >= start) & ~np.isin(won.rows, taken)
+    kept = _shortlist(compute, pool, scores, Thinning(seed, number, *terms), start)
+    chances = np.minimum(1.0, rate * marginals(kept.scores))
+    keep = (kept.uniforms < chances) & (kept.rows >= start) & ~np.isin(kept.rows, taken)
     if pool.record.has_cost:
-        keep &= pool.costs(won.raw) <= highest_cost
-    return Drawn(won.rows, won.raw, won.scores, chances)[np.flatnonzero(keep)]
+        keep &= pool.costs(kept.raw) <= highest_cost
+    return Drawn(kept.rows, kept.raw, kept.scores, chances)[np.flatnonzero(keep)]
 
 
-def _winners(
-    job: Job, pool: Pool, scores: RowScores | None, thinning: Thinning, start: int = 0
+def _shortlist(
+    compute: Compute, pool: Pool, scores: RowScores | None, thinning: Thinning, start: int = 0
 ) -> Shortlist:
-    """At least the thinning's winners from `start` on: the shortlist if that will do."""
+    """At least the rows that the thinning keeps from `start` on; the stored ones if they do."""
     if scores and scores.thinning and scores.shortlist and scores.thinning.covers(thinning):
         return scores.shortlist
     spans = pool.array.spans()
     pairs = zip(spans, scores.array.spans() if scores else [None] * len(spans), strict=True)
     wanted = [pair for pair in pairs if pair[0].stop > start]
-    return Shortlist.of(joined(job.compute.map(partial(_draw_span, thinning, start), wanted)))
+    return Shortlist.of(joined(compute.map(partial(_draw_span, thinning, start), wanted)))
 
 
 def _draw_span(thinning: Thinning, start: int, item: tuple[Span, Span | None]) -> Arrays:

@@ -1,4 +1,4 @@
-"""Stage 2: whiten a basis on the pool in one pass, and store every row's score in another."""
+"""Whiten a basis on the pool in one pass, and store every row's score in another."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -23,8 +23,8 @@ from labelwise.storage.records import (
     unnest,
     write_arrays,
 )
-from labelwise.tasks.runtime.job import Job
-from labelwise.tasks.scoring.bases import Basis, family_basis
+from labelwise.tasks.runtime.workspace import Workspace
+from labelwise.tasks.scoring.bases import Basis
 from labelwise.tasks.scoring.shortlist import Shortlist, Thinning
 
 # A tile of the basis should stay in the processor's cache between its uses.
@@ -41,7 +41,7 @@ class RowScores:
     array: BlockArray
     block_sums: Floats
     maximum: float
-    # The shortlist's thinning, and its winners unless the scores were stored without them.
+    # The shortlist's thinning, and its rows unless the scores were stored without them.
     thinning: Thinning | None
     shortlist: Shortlist | None
 
@@ -99,23 +99,22 @@ class Whitening:
         return Leverage(basis.single, Whitener(matrix.astype(np.float32)))
 
 
-def score_pool(job: Job, pool: Pool) -> Scoring:
-    basis = family_basis(job, pool)
-    whitened = whiten(job, pool, basis, name="whitening")
+def score_pool(work: Workspace, pool: Pool, basis: Basis, seed: int) -> Scoring:
+    whitened = whiten(work, pool, basis, name="whitening")
     leverage = score_rows(
-        job,
+        work,
         pool,
         whitened.leverage(basis),
         name="leverage",
         key=key_of(basis.key, whitened.whitener.matrix),
-        thinning=Thinning.shortlisting(pool.array, job.settings.seed, whitened.whitener.rank),
+        thinning=Thinning.shortlisting(pool.array, seed, whitened.whitener.rank),
     )
     return Scoring(basis, whitened.whitener, whitened.check, leverage)
 
 
-def whiten(job: Job, pool: Pool, basis: Basis, *, name: str) -> Whitening:
+def whiten(work: Workspace, pool: Pool, basis: Basis, *, name: str) -> Whitening:
     """One pass, or one more when the sample gave a wrong picture of the pool."""
-    path = job.study.scores_folder / f"{name}.npz"
+    path = work.study.scores_folder / f"{name}.npz"
     header, arrays = read_checkpoint(path) or ({}, {})
     if header.get("key") == basis.key:
         check = HeldOutCheck(**header["check"])
@@ -133,12 +132,12 @@ def whiten(job: Job, pool: Pool, basis: Basis, *, name: str) -> Whitening:
         else:
             summing = partial(_gram_of_span, single or basis.function, basis.size, transform)
             key = key_of(basis.key, transform)
-        sums = job.fold(
+        sums = work.fold(
             "Whitening the basis",
             summing,
             pool.array.spans(),
             merge=lambda total, part: {name: total[name] + part[name] for name in total},
-            checkpoint=job.study.scores_folder / f"{name}-pass-{attempt}.npz",
+            checkpoint=work.study.scores_folder / f"{name}-pass-{attempt}.npz",
             key=key,
         )
         grams = (
@@ -163,13 +162,13 @@ def whiten(job: Job, pool: Pool, basis: Basis, *, name: str) -> Whitening:
     whitener = whitening.triangular_whitener(refinement.transform)
     header = {"key": basis.key, "check": vars(check), "single": single is not None}
     write_arrays(path, header, {"matrix": whitener.matrix})
-    for finished in job.study.scores_folder.glob(f"{name}-pass-*.npz"):
+    for finished in work.study.scores_folder.glob(f"{name}-pass-*.npz"):
         finished.unlink()
     return Whitening(whitener, check, single is not None)
 
 
 def score_rows(
-    job: Job,
+    work: Workspace,
     pool: Pool,
     function: RowFunction,
     *,
@@ -182,15 +181,15 @@ def score_rows(
 
     With a `share` below 1, only that random share of the rows is scored, and the rest get 0.
     """
-    url = job.study.array_url(f"scores/{name}.zarr")
-    checkpoint = job.study.scores_folder / f"{name}.npz"
-    seed, key = int(key, 16), key_of(key, job.settings.store, share)
+    url = work.study.array_url(f"scores/{name}.zarr")
+    checkpoint = work.study.scores_folder / f"{name}.npz"
+    seed, key = int(key, 16), key_of(key, work.study.manifest().settings.store, share)
     header, _ = read_checkpoint(checkpoint) or ({}, {})
     if header.get("key") != key or not blocks.exists(f"{url}/zarr.json"):
         checkpoint.unlink(missing_ok=True)
         blocks.create_array(url, (pool.array.rows,), pool.array.block_rows)
-    job.compute.require_visible(url)
-    totals = job.fold(
+    work.compute.require_visible(url)
+    totals = work.fold(
         "Scoring the pool",
         partial(
             _score_span,
@@ -205,7 +204,7 @@ def score_rows(
     )
     checksums = tuple(totals["checksums"].tolist())
     array = replace(pool.array, url=url, columns=None, checksums=checksums)
-    shortlist = thinning.winners(unnest("shortlist", totals)) if thinning else None
+    shortlist = thinning.shortlist(unnest("shortlist", totals)) if thinning else None
     return RowScores(array, totals["sums"], float(totals["maxima"].max()), thinning, shortlist)
 
 
@@ -262,7 +261,7 @@ def _score_span(
     score: _BlockScorer, thinning: Thinning | None, stored: blocks.Handle, span: Span
 ) -> Arrays:
     if thinning is None:
-        by_block, winners = [score(number, block) for number, block in span.blocks()], {}
+        by_block, kept = [score(number, block) for number, block in span.blocks()], {}
     else:
         by_block = []
 
@@ -271,11 +270,11 @@ def _score_span(
                 by_block.append(score(number, block))
                 yield block, by_block[-1]
 
-        winners = thinning.draw(span, scored())
+        kept = thinning.draw(span, scored())
     stored.array[span.start : span.stop] = np.concatenate(by_block)
     return {
         "sums": np.array([block.sum() for block in by_block]),
         "maxima": np.array([block.max() for block in by_block]),
         "checksums": np.array([blocks.checksum(block) for block in by_block]),
-        **nest("shortlist", winners),
+        **nest("shortlist", kept),
     }

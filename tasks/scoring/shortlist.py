@@ -1,7 +1,7 @@
-"""Thin the pool by its scores. Each row holds a random ticket, and wins if that is low enough.
+"""Poisson thinning of the pool by its scores: a row is kept if its uniform draw is low enough.
 
-A round's tickets are known before the scores are, so a scoring pass can keep its winners as a
-shortlist, and the round need not read the pool again.
+A round's draws are known before the scores are, so a scoring pass can store the rows that it keeps
+as a shortlist, and the round need not read the pool again.
 """
 
 from collections.abc import Iterable
@@ -27,12 +27,12 @@ def shortlist_bytes(rows: int, columns: int) -> int:
 
 @dataclass(frozen=True)
 class Shortlist:
-    """Pool positions, ascending, with their raw values, scores and tickets."""
+    """Pool positions, ascending, with their raw values, scores and uniform draws."""
 
     rows: Ints
     raw: Floats
     scores: Floats
-    tickets: Floats
+    uniforms: Floats
 
     @classmethod
     def of(cls, arrays: Arrays) -> "Shortlist":
@@ -41,7 +41,7 @@ class Shortlist:
 
 @dataclass(frozen=True)
 class Thinning:
-    """A row wins if its ticket, uniform on [0, 1), is below slope·score + floor."""
+    """A row is kept if its draw, uniform on [0, 1), is below slope·score + floor."""
 
     seed: int
     number: int  # of the round
@@ -62,33 +62,33 @@ class Thinning:
         return cls(seed, number, rate / mean_score, rate / 2)
 
     def covers(self, other: "Thinning") -> bool:
-        """Whether every winner of the other wins this one too."""
-        same_tickets = (self.seed, self.number) == (other.seed, other.number)
-        return same_tickets and self.slope >= other.slope and self.floor >= other.floor
+        """Whether this keeps every row that the other does."""
+        same_draws = (self.seed, self.number) == (other.seed, other.number)
+        return same_draws and self.slope >= other.slope and self.floor >= other.floor
 
     def draw(self, span: Span, scored: Iterable[tuple[Floats, Floats]], start: int = 0) -> Arrays:
-        """A span's winners from pool position `start` on, given each block's values and scores."""
+        """A span's kept rows from position `start` on, given each block's values and scores."""
         seed = int(stream(self.seed, "thinning", self.number).integers(2**63))
         rng, first, parts = stream(seed, "span", span.first_block), span.start, []
         for raw, scores in scored:
-            tickets = rng.random(len(raw))
-            won = np.flatnonzero(tickets < self.slope * scores + self.floor)
-            won = won[won >= start - first]
-            parts.append(vars(Shortlist(first + won, raw[won], scores[won], tickets[won])))
+            uniforms = rng.random(len(raw))
+            kept = np.flatnonzero(uniforms < self.slope * scores + self.floor)
+            kept = kept[kept >= start - first]
+            parts.append(vars(Shortlist(first + kept, raw[kept], scores[kept], uniforms[kept])))
             first += len(raw)
         return joined(parts) | {"terms": np.array([repr(self)])}
 
-    def winners(self, drawn: Arrays) -> Shortlist | None:
+    def shortlist(self, drawn: Arrays) -> Shortlist | None:
         """From the spans' joined draws; None unless this thinning made them all."""
         return Shortlist.of(drawn) if set(drawn.get("terms", ())) == {repr(self)} else None
 
 
-def poisson_draws(winners: Shortlist, slope: float, rng: np.random.Generator) -> Ints:
-    """Places among the winners that are independent draws from the whole pool by score.
+def poisson_draws(shortlist: Shortlist, slope: float, rng: np.random.Generator) -> Ints:
+    """Places in the shortlist that are independent draws from the whole pool by score.
 
-    Each pool row is drawn Poisson(slope·score) times, and its ticket times its first arrival. A
-    row that lost a thinning of this slope has no arrival, so the winners are all that is needed.
+    Each pool row is drawn Poisson(slope·score) times, and its uniform draw times its first arrival.
+    A row that a thinning of this slope drops has no arrival, so the shortlist is enough.
     """
-    time_left = slope * winners.scores + np.log1p(-winners.tickets)
+    time_left = slope * shortlist.scores + np.log1p(-shortlist.uniforms)
     arrived = np.flatnonzero(time_left > 0)
     return rng.permutation(np.repeat(arrived, 1 + rng.poisson(time_left[arrived])))

@@ -8,9 +8,10 @@ from labelwise.numerics.models.learner import round_sizes
 from labelwise.storage.pool.stored import Pool
 from labelwise.storage.records import key_of
 from labelwise.storage.study.settings import Settings
+from labelwise.tasks.model.families.protocol import Family
 from labelwise.tasks.progress.labels import Progress, progress_of
 from labelwise.tasks.runtime.job import Job
-from labelwise.tasks.scoring.bases import family_basis, polynomial_degree
+from labelwise.tasks.runtime.workspace import Workspace
 
 _ROUNDS_WITH_TARGET_ERROR = 6
 # Sums of costs are rounded, and a budget is never to be exceeded.
@@ -26,24 +27,17 @@ class RoundPlan:
     start: int = 0
 
 
-def family_key(job: Job, pool: Pool) -> str:
-    return family_basis(job, pool).key if job.settings.fixed_family else job.settings.family
-
-
-def design_key(job: Job, pool: Pool) -> str:
+def design_key(settings: Settings, pool: Pool) -> str:
     """Names the settings behind a choice of rows. A pool that merely grows leaves it alone."""
-    settings = job.settings
     shaping = settings.model_dump(include={"family", "degree", "basis", "sampler", "seed", "cost"})
     inputs = [feature.name for feature in pool.record.features]
     return key_of(shaping, settings.family_shape, settings.rounds, inputs)
 
 
-def settle_design(job: Job, pool: Pool) -> None:
+def settle_design(job: Job, pool: Pool, family: Family) -> None:
     """Fix the defaults that a later budget must not move, and grant the allowance for new rows."""
     settings, progress = job.settings, progress_of(job.study, job.settings)
-    if settings.fixed_family and settings.family != "linear" and not settings.basis:
-        inputs = pool.encoding.without_first_levels().width
-        job.settle(degree=polynomial_degree(settings, inputs))
+    job.settle(**family.defaults(pool))
     if settings.epsilon and settings.sampler == "auto":
         job.settle(sampler="bss")
     newest = pool.record.growth[-1] if pool.record.growth else None
@@ -58,13 +52,12 @@ def settle_design(job: Job, pool: Pool) -> None:
         )
 
 
-def check_budget(job: Job, pool: Pool, dimension: int) -> None:
+def check_budget(settings: Settings, progress: Progress, pool: Pool, dimension: int) -> None:
     """Least squares needs a label for each direction of the basis."""
-    settings, progress = job.settings, progress_of(job.study, job.settings)
     if settings.budget is None:
         return
     labels = int(settings.budget / pool.costs(pool.sample).mean())
-    needed = dimension if settings.fixed_family else 1
+    needed = max(dimension, 1)
     if max(labels + progress.known, progress.in_hand) < needed:
         price = settings.budget / max(labels, 1) if settings.cost else 1
         raise InputError(
@@ -74,17 +67,17 @@ def check_budget(job: Job, pool: Pool, dimension: int) -> None:
         )
 
 
-def withdraw_stale(job: Job, pool: Pool) -> None:
+def withdraw_stale(work: Workspace, settings: Settings, pool: Pool) -> None:
     """Take back unanswered requests that other settings chose, or that the budget cannot pay."""
-    progress = progress_of(job.study, job.settings)
+    progress = progress_of(work.study, settings)
     if not progress.pending:
         return
-    design, pending = design_key(job, pool), set(progress.pending)
+    design, pending = design_key(settings, pool), set(progress.pending)
     left = (progress.budget or 0) - progress.spent
     rounds, withdrawn = list(progress.rounds), 0
     for index, each in enumerate(rounds):
         untouched = pending.issuperset(each.rows)
-        resized = each.epsilon != job.settings.epsilon or each.budget > (progress.budget or 0)
+        resized = each.epsilon != settings.epsilon or each.budget > (progress.budget or 0)
         kept = []
         for place, row in enumerate(each.rows):
             if row in pending:
@@ -95,72 +88,56 @@ def withdraw_stale(job: Job, pool: Pool) -> None:
         if len(kept) < len(each.rows):
             withdrawn += len(each.rows) - len(kept)
             rounds[index] = each.keeping(kept)
-            job.study.save_round(index + 1, rounds[index])
+            work.study.save_round(index + 1, rounds[index])
     while rounds and not rounds[-1].rows and not rounds[-1].weights:
-        job.study.save_round(len(rounds), None)
+        work.study.save_round(len(rounds), None)
         rounds.pop()
     if withdrawn:
-        job.monitor.notice(
+        work.monitor.notice(
             f"{withdrawn:,} unanswered requests are withdrawn, since the settings or the budget "
             "no longer call for them. Labels for them are still taken if they come."
         )
 
 
-def plan_round(job: Job, pool: Pool, dimension: int) -> RoundPlan | None:
+def plan_round(
+    settings: Settings,
+    progress: Progress,
+    pool: Pool,
+    *,
+    family_key: str,
+    dimension: int,
+    usual_rounds: int | None,
+) -> RoundPlan | None:
     """None once the budget is spent. `dimension` is the fewest labels worth a first round."""
-    settings, progress = job.settings, progress_of(job.study, job.settings)
     if settings.epsilon and not any(
-        each.epsilon
-        and each.epsilon <= settings.epsilon
-        and each.family_key == family_key(job, pool)
+        each.epsilon and each.epsilon <= settings.epsilon and each.family_key == family_key
         for each in progress.rounds
     ):
         return RoundPlan(None, [])
     budget = progress.budget or 0
     promised = progress.spent + sum(progress.asked[row] for row in progress.pending)
     left = budget - promised - (_COST_MARGIN * budget if settings.cost else 0)
-    if left <= 0 or len(progress.taken) >= pool.rows or gave_up(progress):
+    if left <= 0 or len(progress.taken) >= pool.rows or progress.gave_up:
         return None
     last = progress.rounds[-1] if progress.rounds else None
     if last and last.pool_rows < pool.rows and settings.allowance and budget > last.budget:
         allowance = min(left, budget - last.budget)
         if allowance <= (pool.rows - last.pool_rows) * pool.costs(pool.sample).max():
             return RoundPlan(allowance, last.milestones, start=last.pool_rows)
-    if last and last.budget == budget and last.design_key == design_key(job, pool):
+    if last and last.budget == budget and last.design_key == design_key(settings, pool):
         milestones = [stop for stop in last.milestones if progress.spent < stop < budget]
     else:
-        milestones = _milestones(
-            settings, progress, float(pool.costs(pool.sample).mean()), dimension
+        rounds = settings.rounds or (
+            _ROUNDS_WITH_TARGET_ERROR if settings.target_error else usual_rounds
         )
+        milestones = _milestones(progress, rounds, float(pool.costs(pool.sample).mean()), dimension)
     return RoundPlan(milestones[0] - progress.spent if milestones else left, milestones[1:])
 
 
-def joins_pending(job: Job) -> bool:
-    """Whether a raised budget should go out with the rows that still wait, as one batch."""
-    settings, progress = job.settings, progress_of(job.study, job.settings)
-    in_one_batch = settings.rounds == 1 or (settings.fixed_family and settings.rounds is None)
-    return (
-        bool(progress.pending)
-        and in_one_batch
-        and not settings.target_error
-        and ((settings.budget or 0) > progress.rounds[-1].budget)
-    )
-
-
-def gave_up(progress: Progress) -> bool:
-    """Whether so many rows have failed that replacing more would only waste calls."""
-    return len(progress.failed) > 50 + 5 * len(progress.bought)
-
-
 def _milestones(
-    settings: Settings, progress: Progress, price: float, dimension: int
+    progress: Progress, rounds: int | None, price: float, dimension: int
 ) -> list[float]:
     """The totals spent after each round but the last."""
-    rounds = settings.rounds
-    if rounds is None and settings.target_error:
-        rounds = _ROUNDS_WITH_TARGET_ERROR
-    elif rounds is None and (settings.fixed_family or settings.sampler in ("uniform", "bss")):
-        rounds = 1
     labels = max(1, int(((progress.budget or 0) - progress.spent) / price))
     totals = accumulate(round_sizes(labels, rounds=rounds, have=progress.in_hand)[:-1])
     enough = [total for total in totals if total + progress.in_hand >= 2 * dimension]

@@ -17,7 +17,8 @@ from labelwise.numerics.sampling.balancing import balanced_sample
 from labelwise.numerics.sampling.certificate import Coefficients
 from labelwise.numerics.sampling.sequential import Budget, Run
 from labelwise.storage.pool.stored import Pool
-from labelwise.tasks.runtime.job import Job
+from labelwise.storage.study.settings import Settings
+from labelwise.tasks.runtime.workspace import Workspace
 from labelwise.tasks.scoring.candidates import Drawn, Marginals, proposals, thin
 from labelwise.tasks.scoring.leverage import RowScores, Scoring
 
@@ -38,7 +39,8 @@ class Picks:
 class Sampling:
     """One round's draw. `allowance` is in labels or in cost; None lets ε decide."""
 
-    job: Job
+    work: Workspace
+    settings: Settings
     pool: Pool
     number: int
     allowance: float | None
@@ -50,7 +52,7 @@ class Sampling:
     def fetch(self, rows: Ints) -> Floats:
         lacking = np.array([row for row in rows.tolist() if row not in self._seen], dtype=np.int64)
         self._seen.update(
-            zip(lacking.tolist(), self.job.gather(self.pool.array, lacking), strict=True)
+            zip(lacking.tolist(), self.work.compute.gather(self.pool.array, lacking), strict=True)
         )
         return np.array([self._seen[row] for row in rows.tolist()]).reshape(
             -1, self.pool.array.width
@@ -62,7 +64,7 @@ class Sampling:
 
     @property
     def rng(self) -> np.random.Generator:
-        return stream(self.job.settings.seed, "round", self.number)
+        return stream(self.settings.seed, "round", self.number)
 
     @property
     def count(self) -> int:
@@ -72,7 +74,7 @@ class Sampling:
 
     def barrier(self, scoring: Scoring) -> Picks:
         """Algorithm 2."""
-        dimension, epsilon = scoring.whitener.rank, self.job.settings.epsilon or 0
+        dimension, epsilon = scoring.whitener.rank, self.settings.epsilon or 0
         if self.allowance is None:
             draws = bss.expected_draws(bss.gamma_for_epsilon(epsilon, dimension), dimension)
         else:
@@ -101,10 +103,10 @@ class Sampling:
         dimension = scoring.whitener.rank if scoring else 1
         condition = scoring.leverage.maximum if scoring and scores is None else dimension
         if self.allowance is None:
-            size = sequential.iid_sample_size(condition, dimension, self.job.settings.epsilon or 0)
+            size = sequential.iid_sample_size(condition, dimension, self.settings.epsilon or 0)
             if size > min(_MOST_IID_DRAWS, 3 * self.pool.rows):
                 raise InputError(
-                    f"The {self.job.settings.sampler} sampler needs {size:,} draws for this "
+                    f"The {self.settings.sampler} sampler needs {size:,} draws for this "
                     f"--epsilon, which would label nearly all {self.pool.rows:,} rows or is more "
                     "than can be held. Use --sampler bss, or give --budget."
                 )
@@ -181,10 +183,11 @@ class Sampling:
 
     def _candidates(self, scores: RowScores | None, marginals: Marginals) -> Drawn:
         return thin(
-            self.job,
+            self.work.compute,
             self.pool,
             scores,
             marginals,
+            seed=self.settings.seed,
             number=self.number,
             picks=self.count,
             taken=np.array(sorted(self.taken), dtype=np.int64),
@@ -213,7 +216,10 @@ class Sampling:
         prices: dict[int, float] = {}
 
         def priced() -> Iterator[Drawn]:
-            for part in proposals(self.job, self.pool, scores, number=self.number, bulk=bulk):
+            compute, seed = self.work.compute, self.settings.seed
+            for part in proposals(
+                compute, self.pool, scores, seed=seed, number=self.number, bulk=bulk
+            ):
                 if self.pool.record.has_cost:
                     prices.update(zip(part.rows.tolist(), part.raw[:, -1].tolist(), strict=True))
                 self._remember(part)

@@ -1,1 +1,21 @@
-"""Where labels come from."""
+"""Where labels come from. `label_source` is the one place that tells the sources apart."""
+
+from labelwise.tasks.labels.sources.function import Function
+from labelwise.tasks.labels.sources.lookup import Lookup
+from labelwise.tasks.labels.sources.protocol import LabelSource
+from labelwise.tasks.labels.sources.sheet import People
+from labelwise.tasks.labels.sources.simulator import Simulator
+from labelwise.tasks.runtime.job import Job
+
+
+def label_source(job: Job) -> LabelSource:
+    settings, given = job.settings, job.given
+    if given.oracle is not None:
+        are_named = given.targets_named or job.study.ledger.read().entries
+        rename = None if are_named else lambda names: job.settle(target=names)
+        return Function(given.oracle, settings.target, job.compute.blas_threads, rename)
+    if settings.labels:
+        return Lookup(job.workspace, settings)
+    if settings.command or settings.oracle:
+        return Simulator(job.workspace, settings, job.workdir)
+    return People(job.workspace, settings)

@@ -1,6 +1,7 @@
 """Labels from a table that has them all, revealed for the chosen rows only."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -9,24 +10,45 @@ import pyarrow.compute as pc
 from labelwise.numerics.arrays import Floats
 from labelwise.numerics.errors import InputError
 from labelwise.storage.pool.array_source import Rows, open_rows
+from labelwise.storage.pool.record import PoolRecord
 from labelwise.storage.pool.stored import Pool
+from labelwise.storage.study.folder import Study
+from labelwise.storage.study.settings import Settings
 from labelwise.storage.tables import Batch, ReadOptions, Table
+from labelwise.tasks.labels.sources.protocol import Answers, answers_in
 from labelwise.tasks.pool.sources import ROW_ID, looks_up_in_pool
-from labelwise.tasks.runtime.job import Job, read_options
+from labelwise.tasks.runtime.job import read_options
+from labelwise.tasks.runtime.workspace import Workspace
 
 
-def other_file_options(job: Job) -> ReadOptions:
+@dataclass(frozen=True)
+class Lookup:
+    work: Workspace
+    settings: Settings
+    name = "labels"
+    can_break_down = False
+
+    def check(self, record: PoolRecord) -> None:
+        open_labels(self.work.study, self.settings)
+
+    def request(self, pool: Pool, rows: Sequence[int]) -> Answers:
+        table = look_up(self.work, self.settings, pool, rows)
+        yield answers_in(table, rows, self.settings.target, self.name)
+
+
+def other_file_options(settings: Settings) -> ReadOptions:
     """The options that carry over from the pool to another file; its layout is its own."""
     layout = {"separator": None, "header": None, "sheet": None, "encoding": None}
-    return read_options(job.settings).model_copy(update=layout)
+    return read_options(settings).model_copy(update=layout)
 
 
-def open_labels(job: Job, first_files: Sequence[str] = ()) -> tuple[Rows, list[str]]:
+def open_labels(
+    study: Study, settings: Settings, first_files: Sequence[str] = ()
+) -> tuple[Rows, list[str]]:
     """The table, and its column for each target."""
-    settings = job.settings
     rows = open_rows(
-        job.study.locate(str(settings.labels)),
-        read_options(settings) if looks_up_in_pool(settings) else other_file_options(job),
+        study.locate(str(settings.labels)),
+        read_options(settings) if looks_up_in_pool(settings) else other_file_options(settings),
         expect=settings.target,
         first_files=first_files,
     )
@@ -40,18 +62,18 @@ def id_column_of(table: Table, pool: Pool) -> str | None:
     return table.find(names[0]) if names else None
 
 
-def look_up(job: Job, pool: Pool, rows: Sequence[int]) -> Floats:
+def look_up(work: Workspace, settings: Settings, pool: Pool, rows: Sequence[int]) -> Floats:
     """(rows, targets), with NaN where the table has no label."""
-    in_pool = looks_up_in_pool(job.settings)
+    in_pool = looks_up_in_pool(settings)
     order = [file.name for file in pool.record.files if file.name and in_pool]
-    (table, batches), columns = open_labels(job, order)
+    (table, batches), columns = open_labels(work.study, settings, order)
     key = None if in_pool else id_column_of(table, pool)
     wanted = np.array(rows, dtype=np.int64)
     labels = np.full((len(rows), len(columns)), np.nan)
     stems = pa.array([row_id.lstrip("0") for row_id in pool.row_ids(wanted)]) if key else None
     place_of = {row: place for place, row in enumerate(rows)}
     start = 0
-    with job.monitor.bar("Looking up labels", None) as advance:
+    with work.monitor.bar("Looking up labels", None) as advance:
         for batch in batches:
             if key is None:
                 inside = wanted[(wanted >= start) & (wanted < start + len(batch))]

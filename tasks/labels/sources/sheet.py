@@ -1,6 +1,7 @@
 """Labels from people: the sheet that goes out, and taking in what comes back."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -8,15 +9,34 @@ from pathlib import Path
 import numpy as np
 
 from labelwise.numerics.errors import InputError
+from labelwise.storage.pool.record import PoolRecord
 from labelwise.storage.pool.stored import Pool
 from labelwise.storage.study.ledger import Entry, Labels
+from labelwise.storage.study.settings import Settings
 from labelwise.storage.tables import ReadOptions, SheetEntry, open_table, read_sheet, write_sheet
+from labelwise.tasks.labels.sources.protocol import Answers
 from labelwise.tasks.pool.sources import ROW_ID
-from labelwise.tasks.progress.labels import Progress
-from labelwise.tasks.runtime.job import Job
+from labelwise.tasks.runtime.workspace import Workspace
 
 SHEET = "sheet"
 _SHOWN_PROBLEMS = 50
+
+
+@dataclass(frozen=True)
+class People:
+    """Their answers come through `take_in`, in a later run or by `labelwise label`."""
+
+    work: Workspace
+    settings: Settings
+    name = SHEET
+    can_break_down = False
+
+    def check(self, record: PoolRecord) -> None:
+        pass
+
+    def request(self, pool: Pool, rows: Sequence[int]) -> Answers:
+        _write_requests(self.work, self.settings, pool, set(rows))
+        yield from ()
 
 
 @dataclass
@@ -43,27 +63,33 @@ def same_label(first: float, second: float) -> bool:
 
 
 def take_in(
-    job: Job, pool: Pool, path: Path, *, options: ReadOptions, correct: bool = False
+    work: Workspace,
+    settings: Settings,
+    pool: Pool,
+    path: Path,
+    *,
+    options: ReadOptions,
+    correct: bool = False,
 ) -> Intake:
     """Record a filled sheet. A label that differs from the ledger's needs `correct`.
 
     Editing a cell of the study's own sheet after it was taken in is a correction too.
     """
-    in_place = path.resolve() == job.study.sheet_path.resolve()
+    in_place = path.resolve() == work.study.sheet_path.resolve()
     source = SHEET if in_place else f"file {path.name}"
     sheet = read_sheet(
         path,
-        targets=job.settings.target,
+        targets=settings.target,
         resolve=pool.resolve,
         id_column=pool.record.id_column,
         options=options,
     )
     for notice in sheet.notices if not in_place else ():
-        job.monitor.notice(notice)
+        work.monitor.notice(notice)
     intake = Intake(problems=list(sheet.problems))
     row_ids = pool.row_ids(np.array([line.row for line in sheet.entries], dtype=np.int64))
-    with job.study.ledger.lock:
-        labels = job.study.ledger.read()
+    with work.study.ledger.lock:
+        labels = work.study.ledger.read()
         judge = _Judge(labels, _last_from_sheet(labels) if in_place else {}, correct, intake)
         entries = []
         for line, row_id in zip(sheet.entries, row_ids, strict=True):
@@ -73,19 +99,21 @@ def take_in(
             elif line.unlabelable and judge.may_skip(line, row_id):
                 error = "it was marked as unlabelable"
                 entries.append(Entry.model_validate({"kind": "failed", "error": error, **about}))
-        job.study.ledger.append(entries)
+        work.study.ledger.append(entries)
     for correction in intake.corrections:
-        job.monitor.notice(correction)
+        work.monitor.notice(correction)
     return intake
 
 
-def take_in_own_sheet(job: Job, pool: Pool) -> None:
-    if job.study.sheet_path.exists():
-        take_in(job, pool, job.study.sheet_path, options=_sheet_options(job)).raise_problems()
+def take_in_own_sheet(work: Workspace, settings: Settings, pool: Pool) -> None:
+    if work.study.sheet_path.exists():
+        take_in(
+            work, settings, pool, work.study.sheet_path, options=_sheet_options(settings)
+        ).raise_problems()
 
 
-def _sheet_options(job: Job) -> ReadOptions:
-    return ReadOptions(header=True, decimal=job.settings.decimal, missing=job.settings.missing)
+def _sheet_options(settings: Settings) -> ReadOptions:
+    return ReadOptions(header=True, decimal=settings.decimal, missing=settings.missing)
 
 
 def _last_from_sheet(labels: Labels) -> dict[tuple[int | None, str], float]:
@@ -145,41 +173,39 @@ class _Judge:
         return is_news
 
 
-def write_requests(job: Job, pool: Pool, progress: Progress) -> None:
+def _write_requests(work: Workspace, settings: Settings, pool: Pool, pending: set[int]) -> None:
     """Leave a sheet that lists the pending rows alone; put any other aside for a new one."""
-    path = job.study.sheet_path
-    if not progress.pending:
-        return
+    path = work.study.sheet_path
     if path.exists():
-        if _blank_rows(job, pool, path) == set(progress.pending):
+        if _blank_rows(settings, pool, path) == pending:
             return
         # Labels typed since the run began are taken in before their sheet is moved.
-        take_in_own_sheet(job, pool)
-        folder = job.study.path / "sheets"
+        take_in_own_sheet(work, settings, pool)
+        folder = work.study.path / "sheets"
         folder.mkdir(exist_ok=True)
         names = (folder / f"to-label-{number}.csv" for number in count(1))
         path.rename(next(name for name in names if not name.exists()))
-    labels = job.study.ledger.read()
-    answered = labels.labelled(job.settings.target) | labels.failed.keys()
-    rows = np.array(sorted(set(progress.pending) - answered), dtype=np.int64)
-    cells = [text for text, _ in pool.describe(rows, job.gather(pool.array, rows))]
+    labels = work.study.ledger.read()
+    answered = labels.labelled(settings.target) | labels.failed.keys()
+    rows = np.array(sorted(pending - answered), dtype=np.int64)
+    cells = [text for text, _ in pool.describe(rows, work.compute.gather(pool.array, rows))]
     write_sheet(
         path,
         ids=pool.row_ids(rows),
         rows=cells,
         columns=[name for name in pool.record.columns if cells and name in cells[0]],
-        targets=job.settings.target,
+        targets=settings.target,
         like_decimal=pool.record.decimal,
     )
 
 
-def _blank_rows(job: Job, pool: Pool, path: Path) -> set[int]:
-    options = _sheet_options(job)
+def _blank_rows(settings: Settings, pool: Pool, path: Path) -> set[int]:
+    options = _sheet_options(settings)
     try:
         table = open_table(path, options, expect=[ROW_ID])
         ids = [cell for batch in table.batches() for cell in batch.text(ROW_ID).to_pylist()]
     except InputError:
         return set()
     listed = pool.resolve([spelling for cell in ids for spelling in (cell, cell.lstrip("'"))])
-    filled = read_sheet(path, targets=job.settings.target, resolve=pool.resolve, options=options)
+    filled = read_sheet(path, targets=settings.target, resolve=pool.resolve, options=options)
     return set(listed.values()) - {line.row for line in filled.entries}

@@ -13,8 +13,8 @@ from support import Recorder, make_pool, run_study, save, truth
 import labelwise
 from labelwise import InputError, LabelwiseError
 from labelwise.storage.study.folder import Study
-from labelwise.tasks.scoring import bases as families
-from labelwise.tasks.selection import rounds as sampling
+from labelwise.tasks.model.families import learned
+from labelwise.tasks.selection.strategies import model_guided
 
 FRESH = make_pool(300, seed=9)
 QUADRATIC = {"target": "y", "degree": 2}
@@ -201,8 +201,8 @@ def test_learn_keeps_its_labels_when_the_oracle_raises(tmp_path, monkeypatch):
 
 
 def test_the_model_scores_only_part_of_a_large_pool(tmp_path, monkeypatch):
-    monkeypatch.setattr(families, "MODEL_SCORED_ROWS", 4000)
-    monkeypatch.setattr(sampling, "MODEL_SCORED_ROWS", 4000)
+    monkeypatch.setattr(learned, "MODEL_SCORED_ROWS", 4000)
+    monkeypatch.setattr(model_guided, "MODEL_SCORED_ROWS", 4000)
     frame = make_pool(40_000).drop(columns="y")
     frame.loc[31_000, "kind"] = "rare"
     model = labelwise.learn(

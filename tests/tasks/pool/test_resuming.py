@@ -10,7 +10,7 @@ from support import Recorder, make_pool, run_study, save
 import labelwise
 from labelwise import LabelwiseError
 from labelwise.storage.pool.record import read_pool_record
-from labelwise.tasks.runtime import job
+from labelwise.tasks.runtime import workspace
 
 ROWS = 6 * 16_384
 OPTIONS = {"target": "y", "budget": 20, "family": "linear", "oracle": "sim:label"}
@@ -44,7 +44,7 @@ def write_pool(path, seed=0):
 
 @pytest.fixture
 def cut_short(tmp_path, monkeypatch):
-    monkeypatch.setattr(job, "_CHECKPOINT_SECONDS", -1)
+    monkeypatch.setattr(workspace, "_CHECKPOINT_SECONDS", -1)
     (tmp_path / "sim.py").write_text("def label(a, b):\n    return a * b\n")
 
     def run(pool, error=KeyboardInterrupt):

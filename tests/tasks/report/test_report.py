@@ -18,7 +18,8 @@ from labelwise.numerics.errors import InputError
 from labelwise.storage.pool.blocks import Span
 from labelwise.storage.study.folder import Study
 from labelwise.tasks.progress.labels import progress_of
-from labelwise.tasks.progress.status import describe_cost, describe_error, status_of
+from labelwise.tasks.progress.statements import describe_error
+from labelwise.tasks.progress.status import describe_cost, status_of
 from labelwise.tasks.report import evidence as report_evidence
 from labelwise.tasks.report.evidence import Evidence
 from labelwise.tasks.report.page import write_report

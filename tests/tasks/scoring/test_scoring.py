@@ -16,8 +16,8 @@ from labelwise.numerics.features.polynomial import Monomials
 from labelwise.numerics.models.least_squares import weighted_least_squares
 from labelwise.storage.pool import blocks
 from labelwise.storage.study.folder import Study
-from labelwise.tasks.pipeline.stages import score_only
-from labelwise.tasks.runtime import job as job_module
+from labelwise.tasks.pipeline.direct import score_only
+from labelwise.tasks.runtime import workspace
 from labelwise.tasks.runtime.compute import computing
 from labelwise.tasks.runtime.job import InMemory, Job
 from labelwise.tasks.runtime.session import running
@@ -122,7 +122,7 @@ def test_near_orthonormality_is_measured_on_unseen_rows(tmp_path, rng):
 
 
 def test_an_interrupted_pass_resumes_from_its_finished_blocks(tmp_path, rng, monkeypatch):
-    monkeypatch.setattr(job_module, "_CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(workspace, "_CHECKPOINT_SECONDS", 0)
     X, seen, limit = rng.normal(size=(20 * 16_384, 2)), [], [35 * 16_384]
 
     def basis(rows):

@@ -9,13 +9,13 @@ import labelwise
 from labelwise.storage.pool.blocks import BlockArray, Span
 from labelwise.storage.records import read_arrays, write_arrays
 from labelwise.storage.study.folder import Study
-from labelwise.tasks.pipeline.stages import score_only, select_only
+from labelwise.tasks.pipeline.direct import score_only, select_only
 from labelwise.tasks.runtime.compute import computing
 from labelwise.tasks.runtime.job import InMemory, Job
 from labelwise.tasks.runtime.session import running
 from labelwise.tasks.scoring import candidates
 from labelwise.tasks.scoring.shortlist import Shortlist, Thinning, poisson_draws
-from labelwise.tasks.selection import rounds as sampling
+from labelwise.tasks.selection.strategies import model_guided
 
 X = np.random.default_rng(0).standard_t(4, size=(110_000, 3))
 
@@ -56,7 +56,7 @@ def test_the_first_round_does_not_read_the_pool_again(monkeypatch, sampler):
 
 
 def test_later_rounds_choose_the_same_rows_from_a_shortlist(monkeypatch):
-    monkeypatch.setattr(sampling, "MODEL_SCORED_ROWS", 20_000)
+    monkeypatch.setattr(model_guided, "MODEL_SCORED_ROWS", 20_000)
     rereads, draw = [], candidates._draw_span
 
     def counted(thinning, start, item):

@@ -13,7 +13,8 @@ from labelwise.numerics.arrays import Floats, stream
 from labelwise.numerics.errors import InputError
 from labelwise.numerics.features.distributions import parse_distribution
 from labelwise.storage.study.folder import Study
-from labelwise.tasks.progress.status import describe, figure
+from labelwise.tasks.progress.statements import figure
+from labelwise.tasks.progress.status import describe
 from labelwise.tasks.runtime.monitor import ConsoleMonitor
 
 _BUDGET, _POOL_ROWS, _TEST_ROWS, _RANDOM_TRIES = 120, 20_000, 5_000, 3

@@ -1,0 +1,67 @@
+"""The commands that get results out of a study. None starts Prefect."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from labelwise.cli.options import (
+    COMPUTE,
+    READING,
+    AsJson,
+    StudyPath,
+    gathered,
+    with_options,
+)
+
+
+def status(study: StudyPath, as_json: AsJson = False) -> None:
+    """Say where a study stands and what to do next."""
+    from labelwise.storage.study.folder import Study
+    from labelwise.tasks.progress.status import describe, status_of
+
+    found = status_of(Study(study))
+    print(json.dumps(found.model_dump(mode="json"), indent=1) if as_json else describe(found))
+
+
+@with_options(READING | COMPUTE)
+def predict(
+    study: StudyPath,
+    out: Annotated[
+        Path, typer.Option(metavar="FILE", help="The .csv, .tsv, .parquet or .xlsx to write.")
+    ],
+    file: Annotated[
+        str | None, typer.Argument(metavar="[FILE]", help="The rows; by default, the study's pool.")
+    ] = None,
+    network: Annotated[
+        bool, typer.Option("--network", help="Predict with the recovered network, as exported.")
+    ] = False,
+    **options: Any,
+) -> None:
+    """Add NAME_pred, NAME_low, NAME_high (a 90% interval) and extrapolated to a table."""
+    from labelwise.cli.predicting import write_predictions
+
+    write_predictions(study, file, out, gathered(options), network=network)
+
+
+def report(study: StudyPath) -> None:
+    """Write STUDY/report.html, one file that works offline."""
+    from labelwise.storage.study.folder import Study
+    from labelwise.tasks.report.page import write_report
+
+    print(write_report(Study(study)))
+
+
+def export(
+    study: StudyPath,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The .npz or .onnx to write.")],
+    target: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Which target, if there are several.")
+    ] = None,
+) -> None:
+    """Write the recovered network, to use without labelwise."""
+    from labelwise.storage.study.folder import Study
+    from labelwise.tasks.export.network import export_network
+
+    print(export_network(Study(study), out, target=target))
