@@ -36,15 +36,13 @@ def _run_flow(job: "Job") -> None:
     from prefect.exceptions import Abort
 
     from labelwise.flows.dashboard.runs import printable
-    from labelwise.flows.hosting.server import impatient_client
     from labelwise.flows.study import study_flow
     from labelwise.flows.tracking import HANDOVER, Handover
     from labelwise.tasks.pipeline.direct import run_stages
 
     token = HANDOVER.set(handover := Handover(job))
     try:
-        with impatient_client():
-            study_flow(printable(str(job.study.path)), return_state=True)
+        study_flow(printable(str(job.study.path)), return_state=True)
     except (Exception, Abort) as error:
         job.monitor.notice(
             f"Prefect could not record this run ({type(error).__name__}). The study does not "

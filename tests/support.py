@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,9 +14,10 @@ from labelwise.storage.study.folder import Study
 from labelwise.storage.study.settings import anchored
 from labelwise.tasks.pipeline.direct import run_stages
 from labelwise.tasks.pipeline.preflight import preflight
+from labelwise.tasks.pipeline.stages import Stages
 from labelwise.tasks.progress.status import status_of
 from labelwise.tasks.runtime.compute import computing
-from labelwise.tasks.runtime.job import Job
+from labelwise.tasks.runtime.job import InMemory, Job
 from labelwise.tasks.runtime.monitor import Monitor
 from labelwise.tasks.runtime.session import running
 
@@ -63,6 +65,13 @@ class Recorder(Monitor):
 
     def event(self, kind, **details):
         self.events.append((kind, details))
+
+
+@contextmanager
+def stages_of(folder, given=None, **options):
+    study, options = Study(folder), anchored({"target": "y", **options}, Path(folder).parent)
+    with running(study, options) as settings, computing() as compute:
+        yield Stages(Job(study, settings, compute, Recorder(), given or InMemory()))
 
 
 def run_study(folder, monitor=None, **options):

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import threading
+from itertools import pairwise
 
 import httpx
 import pytest
@@ -121,8 +122,14 @@ def test_a_run_shows_its_stages_artifacts_and_events(api, tmp_path):
     assert not any("Traceback" in line["message"] for line in api.of_run("logs", refused))
     assert any("'constant' is not used" in line["message"] for line in api.of_run("logs", run))
 
-    stages = {each["name"] for each in api.of_run("task_runs", run)}
-    assert {"Read the pool", "Choose rows, round 1", "Fit the model", "Write the report"} <= stages
+    api.until(lambda: "Write the report" in {task["name"] for task in api.of_run("task_runs", run)})
+    names = {task["id"]: task["name"] for task in api.of_run("task_runs", run)}
+    graph = api.http.get(f"/flow_runs/{run['id']}/graph-v2").json()["nodes"]
+    edges = {(names[id], names[child["id"]]) for id, node in graph for child in node["children"]}
+    first = ["Read the pool", "Score the pool", "Check the budget", "Choose rows, round 1"]
+    last = [f"Collect labels, round {status.rounds}", "Fit the model", "Recover the network"]
+    assert {*pairwise([*first, "Collect labels, round 1"])} <= edges
+    assert {*pairwise([*last, "Write the report"])} <= edges
     *failures, (last, payload) = api.events(study)
     assert (last, payload["labels"]["have"], payload["rmse"]) == ("finished", 40, {"y": rmse})
     assert {kind for kind, _ in failures} == {"labels-failed"}
