@@ -74,6 +74,12 @@ def stages_of(folder, given=None, **options):
         yield Stages(Job(study, settings, compute, Recorder(), given or InMemory()))
 
 
+def score_only(job):
+    stages = Stages(job)
+    stages.score_pool(stages.read_pool())
+    return stages.scoring()
+
+
 def run_study(folder, monitor=None, **options):
     """What `labelwise run` does, less Prefect's start-up and the report."""
     study = Study(folder)

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from labelwise.cli import labelling, results, running
+from labelwise.flows.hosting.delivery import prompt_exit
 from labelwise.numerics.errors import InputError, LabelwiseError, explaining_disk_errors
 
 app = typer.Typer(
@@ -62,6 +63,7 @@ def _exit_on_lost_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
     sys.__unraisablehook__(unraisable)
 
 
+@prompt_exit()
 def main() -> None:
     """Exit with 2 for bad input and 1 for any other foreseen failure, with no traceback."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -5,7 +5,6 @@ from labelwise.storage.pool.stored import Pool
 from labelwise.storage.study.folder import Round, State
 from labelwise.tasks.pipeline.stages import Reference, Stages
 from labelwise.tasks.runtime.job import Job
-from labelwise.tasks.scoring.leverage import Scoring
 
 
 def run_stages(job: Job) -> State:
@@ -26,13 +25,6 @@ def buy_labels(stages: Stages) -> Reference:
             break
         labels = stages.collect_labels(rows)
     return labels
-
-
-def score_only(job: Job) -> Scoring:
-    """Read and score the pool, and buy nothing."""
-    stages = Stages(job)
-    stages.score_pool(stages.read_pool())
-    return stages.scoring()
 
 
 def select_only(job: Job) -> Round:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
-from support import Recorder
+from support import Recorder, score_only
 
 import labelwise
 from labelwise.numerics.features.moments import Moments, QuadraticForm
@@ -16,7 +16,6 @@ from labelwise.numerics.features.polynomial import Monomials
 from labelwise.numerics.models.least_squares import weighted_least_squares
 from labelwise.storage.pool import blocks
 from labelwise.storage.study.folder import Study
-from labelwise.tasks.pipeline.direct import score_only
 from labelwise.tasks.runtime import workspace
 from labelwise.tasks.runtime.compute import computing
 from labelwise.tasks.runtime.job import InMemory, Job

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 from scipy.stats import chisquare, poisson
-from support import Recorder
+from support import Recorder, score_only
 
 import labelwise
 from labelwise.storage.pool.blocks import BlockArray, Span
 from labelwise.storage.records import read_arrays, write_arrays
 from labelwise.storage.study.folder import Study
-from labelwise.tasks.pipeline.direct import score_only, select_only
+from labelwise.tasks.pipeline.direct import select_only
 from labelwise.tasks.runtime.compute import computing
 from labelwise.tasks.runtime.job import InMemory, Job
 from labelwise.tasks.runtime.session import running
