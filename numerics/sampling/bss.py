@@ -1,7 +1,7 @@
 """Algorithm 2: randomised barrier sampling, with no pass or factorisation per draw.
 
 With M = (rI − B)⁻¹ + (B − lI)⁻¹ and Φ = tr M, each draw follows D_j(x) = D(x)·vᵀMv/Φ. Departures
-from the printed algorithm, none of which changes that law:
+from the printed algorithm in `algorithm2.py`, none of which changes that law:
 
 - a row is proposed by leverage and accepted with probability vᵀMv/(c‖v‖²), for c ≥ λ_max(M);
 - B is diagonalised now and then, and later rank-one terms enter by the Woodbury identity.

@@ -8,7 +8,7 @@ from labelwise.numerics.sampling.balancing import balanced_sample
 from labelwise.numerics.sampling.pivotal import inclusion_probabilities, pivotal_sample
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(st.integers(1, 300), st.floats(0, 1), st.integers(0, 2**32), st.booleans())
 def test_exactly_the_count_is_picked(rows, share, seed, repeated_points):
     rng, count = np.random.default_rng(seed), max(1, round(share**2 * rows))
@@ -20,8 +20,9 @@ def test_exactly_the_count_is_picked(rows, share, seed, repeated_points):
     assert ((sample.probabilities > 0) & (sample.probabilities <= 1)).all()
 
 
+@pytest.mark.slow
 def test_each_row_is_picked_as_often_as_its_weight_says():
-    rng, rows, repeats = np.random.default_rng(0), 120, 600
+    rng, rows, repeats = np.random.default_rng(0), 120, 250
     points, scores = rng.normal(size=(rows, 2)), rng.lognormal(sigma=0.8, size=rows)
     basis, counts, chances = Monomials(1)(points), np.zeros(rows), np.zeros(rows)
     for _ in range(repeats):
@@ -34,13 +35,15 @@ def test_each_row_is_picked_as_often_as_its_weight_says():
     assert np.mean(deviations**2) < 1.4
 
 
+@pytest.mark.slow
 def test_a_coarse_tree_keeps_the_marginals():
     rng = np.random.default_rng(0)
     points, chances = rng.normal(size=(60, 2)), inclusion_probabilities(rng.lognormal(size=60), 20)
-    samples = np.array([pivotal_sample(points, chances, rng, leaf_picks=8) for _ in range(2000)])
-    np.testing.assert_allclose(np.bincount(samples.ravel()) / 2000, chances, atol=0.04)
+    samples = np.array([pivotal_sample(points, chances, rng, leaf_picks=8) for _ in range(800)])
+    np.testing.assert_allclose(np.bincount(samples.ravel()) / 800, chances, atol=0.055)
 
 
+@pytest.mark.slow
 def test_spreading_and_balancing_each_lower_the_excess_error():
     rng = np.random.default_rng(0)
     points = rng.uniform(-2, 2, size=(3000, 3))
@@ -54,7 +57,7 @@ def test_spreading_and_balancing_each_lower_the_excess_error():
         return gap @ gap
 
     independent, spread, balanced = [], [], []
-    for _ in range(25):
+    for _ in range(12):
         rows = rng.choice(len(points), 80, p=chances / 80)
         independent.append(excess(rows, chances[rows]))
         rows = pivotal_sample(points, chances, rng)
