@@ -1,15 +1,13 @@
 """The scaled coordinates in which students train, and the way back to a Network."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from labelwise.numerics.arrays import Floats, tiles
+from labelwise.numerics.arrays import Floats
 from labelwise.numerics.models.network import Activation, Network, soft_clip
-from labelwise.numerics.recovery.distill import Lesson, Student
+from labelwise.numerics.recovery.student import Student, TrainingSet
 
-_TILE_ROWS = 1024
 _MOST_ROTATED_INPUTS = 1024
 # Tolerances as shares of the teacher's spread. A teacher below the finest is exact, which no
 # network can match, so it gets the default too.
@@ -18,7 +16,7 @@ _DEFAULT_TOLERANCE = 3e-3
 
 
 @dataclass(frozen=True)
-class Request:
+class NetworkForm:
     """The form of network asked for, and the teacher's RMSE if it is known."""
 
     activation: Activation
@@ -28,64 +26,49 @@ class Request:
 
 
 class Frame:
-    """Rows and answers as a `lesson` to train on, and the first eighth of them as a `check`."""
+    """Rows and answers as a `training` set, but for the first eighth, the `validation` set."""
 
-    def __init__(self, rows: Floats, answers: Floats, request: Request, *, clip: float) -> None:
-        self.request, self.clip = request, clip
-        strict = request.strict
+    def __init__(self, rows: Floats, answers: Floats, form: NetworkForm, *, clip: float) -> None:
+        self.form, self.clip = form, clip
+        strict = form.strict
         self.offset = 0.0 if strict else float(answers.mean())
         self.scale = (rms(answers) or 1.0) if strict else spread(answers)
-        self.centre: Floats = np.zeros(rows.shape[1])
-        if not strict:
-            self.centre = np.sum([tile.sum(0) for tile in self._tiles(rows)], 0) / len(rows)
-        self.axes = self._principal_axes(rows)
-        x = np.vstack([self._coordinates(tile) for tile in self._tiles(rows)])
+        x = soft_clip(rows.astype(float), clip)
+        self.centre = np.zeros(x.shape[1]) if strict else x.mean(axis=0)
+        x -= self.centre
+        self.axes = _principal_axes(x) if x.shape[1] <= _MOST_ROTATED_INPUTS else None
+        x = (x if self.axes is None else x @ self.axes).astype(np.float32)
+        x = x if strict else np.pad(x, [(0, 0), (0, 1)], constant_values=1)
         y = ((answers - self.offset) / self.scale).astype(np.float32)
         split = len(y) // 8
-        self.lesson = Lesson(
+        self.training = TrainingSet(
             x=x[split:],
             y=y[split:],
-            activation=request.activation,
-            degree=request.degree,
+            activation=form.activation,
+            degree=form.degree,
             strict=strict,
-            tolerance=_usable_tolerance(request.tolerance, spread(answers)) / self.scale,
+            tolerance=_usable_tolerance(form.tolerance, spread(answers)) / self.scale,
             # The paper's a = ±1 is worth trying only for targets of about that size.
             output_scales=(2.0, 1 / self.scale) if 0.03 < self.scale < 30 else (2.0,),
-            input_axes=self.axes,
+            input_axes=np.eye(rows.shape[1], dtype=np.float32) if self.axes is None else self.axes,
         )
-        self.check = replace(self.lesson, x=x[:split], y=y[:split])
+        self.validation = replace(self.training, x=x[:split], y=y[:split])
 
     def network(self, student: Student) -> Network:
         """The same function, of encoded inputs and in the teacher's units."""
-        request, width = self.request, len(student.a)
-        W = student.W.T if request.strict else student.W.T[:-1]
+        form, width = self.form, len(student.a)
+        W = student.W.T if form.strict else student.W.T[:-1]
         W = np.ascontiguousarray(W if self.axes is None else self.axes @ W)
-        b = np.zeros(width) if request.strict else student.W[:, -1] - self.centre @ W
+        b = np.zeros(width) if form.strict else student.W[:, -1] - self.centre @ W
         a = student.a * self.scale * np.sqrt(width)
         c = student.c * self.scale + self.offset
-        return Network(W, b, a, c, request.activation, request.degree, self.clip)
+        return Network(W, b, a, c, form.activation, form.degree, self.clip)
 
-    def _tiles(self, rows: Floats) -> Iterator[Floats]:
-        for tile in tiles(len(rows), _TILE_ROWS):
-            yield soft_clip(rows[tile].astype(float), self.clip) - self.centre
 
-    def _principal_axes(self, rows: Floats) -> Floats | None:
-        """The axes along which the rows vary, unless there are too many inputs to find them.
-
-        Training cannot pin down a weight along any other axis, yet an unseen category uses it.
-        """
-        columns = rows.shape[1]
-        if columns > _MOST_ROTATED_INPUTS:
-            return None
-        gram = np.zeros((columns, columns))
-        for tile in self._tiles(rows):
-            gram += tile.T @ tile
-        variances, axes = np.linalg.eigh(gram)
-        return axes[:, variances >= 1e-10 * variances[-1]]
-
-    def _coordinates(self, tile: Floats) -> Floats:
-        x = (tile if self.axes is None else tile @ self.axes).astype(np.float32)
-        return x if self.request.strict else np.pad(x, [(0, 0), (0, 1)], constant_values=1)
+def _principal_axes(x: Floats) -> Floats:
+    """Training cannot pin down a weight along any other axis, yet an unseen category uses it."""
+    variances, axes = np.linalg.eigh(x.T @ x)
+    return axes[:, variances >= 1e-10 * variances[-1]]
 
 
 def rms(values: Floats) -> float:

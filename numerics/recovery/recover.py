@@ -9,9 +9,9 @@ from threadpoolctl import threadpool_limits
 from labelwise.numerics.arrays import Floats, Ints, RowFunction, stream, tiles
 from labelwise.numerics.errors import InputError, LabelwiseError, suggest
 from labelwise.numerics.models.network import Activation, Network
-from labelwise.numerics.recovery.frame import Frame, Request, rms, spread
+from labelwise.numerics.recovery.frame import Frame, NetworkForm, rms, spread
 from labelwise.numerics.recovery.rows import nearby_rows, stray_rows
-from labelwise.numerics.recovery.search import probe, search
+from labelwise.numerics.recovery.search import Search
 
 _FEWEST_ROWS = 12288
 _MOST_ROWS = 24576
@@ -64,22 +64,25 @@ def recover_network(
         answers, held_answers = _ask(teacher, rows), _ask(teacher, held)
         if not strict and _heavy_tailed(rows):
             rows, answers = _with_strays(teacher, rows, answers, rng)
-        request = Request(activation, degree, strict, tolerance)
-        frame = _choose_frame(rows, answers, request, rng)
-        network = frame.network(search(frame.lesson, frame.check, width, rng))
+        form = NetworkForm(activation, degree, strict, tolerance)
+        frame = _choose_frame(rows, answers, form, rng)
+        search = Search(frame.training, frame.validation, rng)
+        network = frame.network(search.of_width(width) if width else search.of_any_width())
         residual = rms(network.predict(held) - held_answers)
     return Recovery(network, residual, residual / spread(np.r_[answers, held_answers]))
 
 
 def _choose_frame(
-    rows: Floats, answers: Floats, request: Request, rng: np.random.Generator
+    rows: Floats, answers: Floats, form: NetworkForm, rng: np.random.Generator
 ) -> Frame:
     """Clip heavy-tailed inputs, unless the teacher is easier to follow without."""
-    plain = Frame(rows, answers, request, clip=0.0)
-    if request.strict or not _heavy_tailed(rows):
+    plain = Frame(rows, answers, form, clip=0.0)
+    if form.strict or not _heavy_tailed(rows):
         return plain
-    clipped = Frame(rows, answers, request, clip=_CLIP)
-    plain_gap, clipped_gap = (probe(frame.lesson, frame.check, rng) for frame in (plain, clipped))
+    clipped = Frame(rows, answers, form, clip=_CLIP)
+    plain_gap, clipped_gap = (
+        Search(frame.training, frame.validation, rng).trial_gap() for frame in (plain, clipped)
+    )
     # A near tie goes to clipping, which is safer on outliers beyond the sample.
     return plain if plain_gap < 0.8 * clipped_gap else clipped
 

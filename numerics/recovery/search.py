@@ -1,25 +1,22 @@
-"""Which widths and starts to try. Effort is counted in operations, so a seed fixes the result."""
+"""Which widths and starts to try. Effort is counted in steps, so a seed fixes the result."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import cycle, islice
 
 import numpy as np
 
 from labelwise.numerics.arrays import Floats
-from labelwise.numerics.recovery.distill import Lesson, Student, random_units, widen
-from labelwise.numerics.recovery.distill_fine import clone, polish, recruit
-from labelwise.numerics.recovery.distill_newton import Batch, Fit
-from labelwise.numerics.recovery.distill_soap import descend
+from labelwise.numerics.recovery.levenberg_marquardt import Batch, Fit
+from labelwise.numerics.recovery.soap import descend
+from labelwise.numerics.recovery.student import Student, TrainingSet
+from labelwise.numerics.recovery.units import moved_copies, random_units, steep_units
 
 # Gaps, in tolerances. An independent gap g adds about g²/2 to the teacher's relative error.
 # The goal eases as the next step grows costlier.
-_NARROW_GOAL = 0.22
-_FINAL_GOAL = 0.28
-_STAGE_GOALS = (0.15, _FINAL_GOAL, _FINAL_GOAL)
-_CLONING_GOAL = 0.4
-_CLONING_REACH = 0.75  # cloning about halves a gap
 _NEGLIGIBLE_GAP = 0.08
+_NARROW_GOAL = 0.22
+_WIDE_GOAL = 0.28
+_CLONING_GOAL = 0.4
 # Growth has levelled off once it gains less than this, in squared tolerances.
 _NEGLIGIBLE_GAIN = 0.002
 # A teacher that a small student follows this closely, in standard deviations, is smooth.
@@ -27,197 +24,176 @@ _SMOOTH_GAP = 0.02
 
 _NARROW_WIDTHS = (1, 2, 3, 4, 6, 8, 11, 15, 20, 26, 36, 50)
 _STRICT_WIDTHS = (2, 4, 8, 16)
-_STAGE_WIDTHS = (32, 64, 80)
-_STAGE_STEPS = (1500, 5000, 8000)
-_CLONED_WIDTHS = (512, 1536)
-_WIDEST = 2048
+_STAGES = ((32, 1500, 0.15), (64, 5000, _WIDE_GOAL), (80, 8000, _WIDE_GOAL))  # width, steps, goal
+_CLONED_WIDTHS = (512, 2048)
 _MOST_CLONED_COLUMNS = 64
-_MOST_NEWTON_PARAMETERS = 250
+_MOST_NARROW_PARAMETERS = 250
 _MOST_POLISHED_PARAMETERS = 750
 _BATCH_ROWS = 2500
 
 
-def search(lesson: Lesson, check: Lesson, width: int | None, rng: np.random.Generator) -> Student:
-    """Train on `lesson` until the gap on `check` is small enough, or the effort is spent."""
-    batch = Batch(lesson, _BATCH_ROWS, rng)
-    if width is not None:
-        return _fixed_width(batch, check, width, rng)
-    # Narrow comes first, since a wide student copies a fit's noise along with its signal.
-    narrow = _grow_narrow(batch, check, rng)
-    if narrow is None:
-        return _grow_wide(lesson, check, rng)
-    narrow = _loosened(batch, check, narrow)
-    if _within(check, narrow, _NARROW_GOAL):
-        return narrow
-    return min(narrow, _grow_wide(lesson, check, rng), key=check.gap)
+@dataclass(frozen=True)
+class Search:
+    """Trains on `training` until the gap on `validation` is small, or the effort is spent."""
 
+    training: TrainingSet
+    validation: TrainingSet
+    rng: np.random.Generator
 
-def probe(lesson: Lesson, check: Lesson, rng: np.random.Generator) -> float:
-    """The gap after a short training, by which to compare ways of presenting the rows."""
-    start = _start_wide(lesson, 24, rng)
-    return check.gap(descend(lesson, start, _affordable(lesson, 24, 800), rng))
+    def of_any_width(self) -> Student:
+        # Narrow comes first, since a wide student copies a fit's noise along with its signal.
+        gap, best = self.validation.gap, self._grow_narrow()
+        if gap(best) <= _NARROW_GOAL:
+            return best
+        wide = self._train_wide(None)
+        for goal in (_WIDE_GOAL, 2 * _CLONING_GOAL):
+            if gap(wide) > goal and self._is_smooth(wide):
+                wide = self._polish(wide, extra_units=12)
+        return min(best, self._clone(wide), key=gap)
 
-
-def _within(check: Lesson, student: Student, tolerances: float) -> bool:
-    return check.gap(student) <= tolerances * check.tolerance
-
-
-def _fixed_width(batch: Batch, check: Lesson, width: int, rng: np.random.Generator) -> Student:
-    lesson = batch.lesson
-    if lesson.parameters(width) <= _MOST_NEWTON_PARAMETERS:
-        kinked = lesson.activation == "relu" and not lesson.strict
-        student = (_fit_kinked if kinked else _fit_narrow)(batch, width, rng).student
-    else:
-        student = _descend_in_stages(lesson, check, [width] * len(_STAGE_STEPS), rng)
-    if _within(check, student, _FINAL_GOAL) or not _worth_polishing(check, student):
+    def of_width(self, width: int) -> Student:
+        if self.training.parameters(width) > _MOST_NARROW_PARAMETERS:
+            student = self._train_wide(width)
+        else:
+            student = self._fit_narrow(width).student
+        if self.validation.gap(student) > _WIDE_GOAL and self._is_smooth(student):
+            return self._polish(student, extra_units=0)
         return student
-    return min(student, _polished(lesson, student, rng), key=check.gap)
 
+    def trial_gap(self) -> float:
+        """The gap after a short training, by which to compare ways of presenting the rows."""
+        return self.validation.gap(descend(self.training, self._widened(None, 24), 800, self.rng))
 
-def _grow_wide(lesson: Lesson, check: Lesson, rng: np.random.Generator) -> Student:
-    # With many inputs, a wider network would learn the rows by heart.
-    widest = max(16, len(lesson.y) // (3 * lesson.x.shape[1]))
-    student = _descend_in_stages(lesson, check, [min(m, widest) for m in _STAGE_WIDTHS], rng)
-    for near in (_FINAL_GOAL, _CLONING_REACH):
-        if not _within(check, student, near) and _worth_polishing(check, student):
-            polished = _polished(lesson, recruit(lesson, student, rng), rng)
-            student = min(student, polished, key=check.gap)
-    best = student
-    clonable = not lesson.strict and lesson.x.shape[1] <= _MOST_CLONED_COLUMNS
-    far = _worth_polishing(check, student) and not _within(check, student, _CLONING_REACH)
-    for width in (_WIDEST,) if far else _CLONED_WIDTHS:
-        if not clonable or _within(check, best, _CLONING_GOAL):
-            break
-        cloned = clone(lesson, student, width, rng)
-        if check.gap(cloned) > 0.95 * check.gap(best):  # not worth its width
-            break
-        best = cloned
-    return best
+    def _batch(self) -> Batch:
+        return Batch(self.training, _BATCH_ROWS, self.rng)
 
+    def _grow_narrow(self) -> Student:
+        """The first student that is close and that more units hardly improve, or else the best."""
+        training, batch, gap = self.training, self._batch(), self.validation.gap
+        best = Fit(self._widened(None, 1), np.empty(0), np.inf)
+        for width in _STRICT_WIDTHS if training.strict else _NARROW_WIDTHS:
+            if training.parameters(width) > _MOST_NARROW_PARAMETERS:
+                break
+            if training.strict or width == 1:
+                fit = self._best_start(batch, width, 2 if training.strict else 1)
+            else:
+                fit = batch.refine(batch.grow(best.student, self._candidates(), width), 40)
+            if best.loss - fit.loss > _NEGLIGIBLE_GAIN * training.tolerance**2:
+                best = fit
+            elif gap(best.student) <= 2 * _NARROW_GOAL:
+                break
+            if gap(best.student) <= _NEGLIGIBLE_GAP:
+                break
+        # The penalty may be all that keeps the student from its goal.
+        for _ in range(3):
+            if _NARROW_GOAL < gap(best.student) < 3 * _NARROW_GOAL and best.loss < np.inf:
+                batch.penalty /= 3
+                best = batch.refine(best.student, 15)
+        return best.student
 
-def _descend_in_stages(
-    lesson: Lesson, check: Lesson, widths: list[int], rng: np.random.Generator
-) -> Student:
-    """Ever longer trainings, each going on from the last, while they pay."""
-    best = _start_wide(lesson, widths[0], rng)
-    for width, steps, goal in zip(widths, _STAGE_STEPS, _STAGE_GOALS, strict=True):
-        if lesson.strict and width > len(best.a):
-            start = _start_wide(lesson, width, rng)
+    def _fit_narrow(self, width: int) -> Fit:
+        batch, starts = self._batch(), 8 if self.training.parameters(width) <= 100 else 4
+        if self.training.strict or self.training.activation != "relu":
+            return self._best_start(batch, width, starts)
+        # The closest ReLU fit to a smooth teacher spends its few kinks on mimicking curvature, and
+        # lands further from the truth. So kinks go where swish units go, unless that fits badly.
+        swish = replace(self, training=replace(self.training, activation="swish"))
+        batch.penalty *= 4
+        guided = batch.refine(swish._fit_narrow(width).student, 40)
+        direct = self._best_start(batch, width, starts)
+        return direct if direct.loss < 0.7 * guided.loss else guided
+
+    def _best_start(self, batch: Batch, width: int, count: int) -> Fit:
+        """Escape local minima: train briefly from many starts, and finish the most promising."""
+        if self.training.strict:
+            outputs = islice(cycle(self._fixed_outputs(width)), 3 * count)
+            starts = [
+                Student(0.5 * random_units(self.training, width, self.rng), a) for a in outputs
+            ]
         else:
-            start = widen(lesson, best, width, rng)
-        student = descend(lesson, start, _affordable(lesson, width, steps), rng)
-        stalled = check.gap(student) >= 0.98 * check.gap(best)
-        best = min(best, student, key=check.gap)
-        if stalled or _within(check, best, goal) or _worth_polishing(check, best):
-            break
-    return best
+            empty = Student(np.empty((0, self.training.x.shape[1])), np.empty(0))
+            starts = [batch.grow(empty, self._candidates(), width) for _ in range(count)]
+        fits = sorted((batch.refine(start, 12) for start in starts), key=lambda fit: fit.loss)
+        return min((batch.refine(fit.student, 60) for fit in fits[:3]), key=lambda fit: fit.loss)
 
+    def _train_wide(self, fixed_width: int | None) -> Student:
+        """Ever longer trainings, each going on from the last, while they pay."""
+        # With many inputs, a wider network would learn the rows by heart.
+        widest = max(16, len(self.training.y) // (3 * self.training.x.shape[1]))
+        best, least = None, np.inf
+        for width, steps, goal in _STAGES:
+            start = self._widened(best, fixed_width or min(width, widest))
+            best = best or start
+            student = descend(self.training, start, steps, self.rng)
+            before, gap = least, self.validation.gap(student)
+            if gap < least:
+                best, least = student, gap
+            if gap >= 0.98 * before or gap <= goal or self._is_smooth(best):
+                break
+        assert best is not None
+        return best
 
-def _worth_polishing(check: Lesson, student: Student) -> bool:
-    return (
-        not check.strict
-        and check.activation != "relu"  # its kinks defeat second-order steps
-        and check.parameters(len(student.a)) <= _MOST_POLISHED_PARAMETERS
-        and check.gap(student) < _SMOOTH_GAP
-    )
+    def _is_smooth(self, student: Student) -> bool:
+        """Whether second-order steps would pay. ReLU's kinks defeat them."""
+        return (
+            not self.training.strict
+            and self.training.activation != "relu"
+            and self.training.parameters(len(student.a)) <= _MOST_POLISHED_PARAMETERS
+            and self.validation.gap(student) * self.training.tolerance < _SMOOTH_GAP
+        )
 
+    def _polish(self, student: Student, *, extra_units: int) -> Student:
+        """The last digits, for a teacher as exact as a smooth simulator's."""
+        training, rng, errors = self.training, self.rng, self.training.errors(student)
+        width = len(student.a) + extra_units
+        size = training.parameters(width)
+        batch = Batch(training, max(2000, 5 * size), rng, errors)
+        candidates = [
+            steep_units(training, errors, 300, rng),
+            moved_copies(student.W, 300, 0.3, rng),
+        ]
+        # A step costs the cube of the number of parameters, so a larger student gets fewer.
+        steps = int(np.clip(50 * (500 / size) ** 3, 15, 60))
+        fit = batch.refine(batch.grow(student, np.vstack(candidates), width), steps)
+        return min(student, training.solve_output(fit.student), key=self.validation.gap)
 
-def _loosened(batch: Batch, check: Lesson, student: Student) -> Student:
-    """Weaken the penalty in steps, in case it is all that keeps the student from the goal."""
-    for _ in range(3):
-        if _NARROW_GOAL < check.gap(student) / check.tolerance < 3 * _NARROW_GOAL:
-            batch.penalty /= 3
-            student = batch.refine(student, 15).student
-    return student
+    def _clone(self, student: Student) -> Student:
+        """Widen with slightly moved copies of the units, and solve the output layer.
 
+        Differences between copies act as a unit's first and higher derivatives in its weights, so
+        one linear solve gains what many more training steps would.
+        """
+        best, gap = student, self.validation.gap
+        clonable = not self.training.strict and self.training.x.shape[1] <= _MOST_CLONED_COLUMNS
+        for width in _CLONED_WIDTHS:
+            if not clonable or gap(best) <= _CLONING_GOAL:
+                break
+            W = np.vstack(
+                [student.W, moved_copies(student.W, width - len(student.a), 0.1, self.rng)]
+            )
+            cloned = self.training.solve_output(Student(W, np.zeros(width)))
+            if gap(cloned) > 0.95 * gap(best):  # not worth its width
+                break
+            best = cloned
+        return best
 
-def _polished(lesson: Lesson, student: Student, rng: np.random.Generator) -> Student:
-    """A step costs the cube of the number of parameters, so a larger student gets fewer."""
-    steps = int(np.clip(50 * (500 / lesson.parameters(len(student.a))) ** 3, 15, 60))
-    return polish(lesson, student, steps, rng)
+    def _candidates(self) -> Floats:
+        sizes: Floats = self.rng.choice([0.5, 1, 2], (96, 1))
+        return sizes * random_units(self.training, len(sizes), self.rng)
 
+    def _widened(self, student: Student | None, width: int) -> Student:
+        """Add random units with small output weights. A strict student has to start afresh."""
+        count = width - (len(student.a) if student else 0)
+        if self.training.strict and count:
+            W = 0.5 * random_units(self.training, width, self.rng)
+            return Student(W, self._fixed_outputs(width)[0])
+        W, a = random_units(self.training, count, self.rng), 0.01 * self.rng.normal(size=count)
+        if student is None:
+            return Student(W, a)
+        return Student(np.vstack([student.W, W]), np.r_[student.a, a], student.c)
 
-def _grow_narrow(batch: Batch, check: Lesson, rng: np.random.Generator) -> Student | None:
-    """The first student that is close and that more units hardly improve, or else the best."""
-    lesson = batch.lesson
-    best: Fit | None = None
-    for width in _STRICT_WIDTHS if lesson.strict else _NARROW_WIDTHS:
-        if lesson.parameters(width) > _MOST_NEWTON_PARAMETERS:
-            break
-        if lesson.strict:
-            fit = _fit_strict(batch, width, 6, rng)
-        else:
-            fit = batch.refine(batch.grow(best.student if best else _empty(lesson), width, rng), 40)
-        gain = best.loss - fit.loss if best else np.inf
-        if best is None or gain > _NEGLIGIBLE_GAIN * lesson.tolerance**2:
-            best = fit
-        elif _within(check, best.student, 2 * _NARROW_GOAL):
-            break
-        if _within(check, best.student, _NEGLIGIBLE_GAP):
-            break
-    return best.student if best else None
-
-
-def _fit_narrow(batch: Batch, width: int, rng: np.random.Generator) -> Fit:
-    """Leave local minima by fresh starts, and by adding spare units and dropping the weakest."""
-    lesson = batch.lesson
-    if lesson.strict:
-        return _fit_strict(batch, width, 24 if lesson.parameters(width) <= 100 else 8, rng)
-    best = batch.refine(batch.grow(_empty(lesson), width, rng), 40)
-    for attempt in range(8 if lesson.parameters(width) <= 100 else 3):
-        if lesson.gap(best.student) <= _NEGLIGIBLE_GAP * lesson.tolerance:
-            break
-        start, extra = (_empty(lesson), 0) if attempt % 2 else (best.student, 2)
-        spare = batch.refine(batch.grow(start, width + extra, rng), 20)
-        fit = batch.refine(batch.prune(spare.student, width), 30)
-        best = min(best, fit, key=lambda fit: fit.loss)
-    return batch.refine(best.student, 60)
-
-
-def _fit_kinked(batch: Batch, width: int, rng: np.random.Generator) -> Fit:
-    """Place ReLU units where swish units go, unless a direct fit is much closer.
-
-    The closest fit to a smooth teacher spends its few kinks on mimicking curvature, with large
-    weights that cancel, and so lands further from the truth.
-    """
-    smooth = Batch(replace(batch.lesson, activation="swish"), _BATCH_ROWS, rng)
-    batch.penalty *= 4
-    guided = batch.refine(_fit_narrow(smooth, width, rng).student, 40)
-    direct = _fit_narrow(batch, width, rng)
-    return direct if direct.loss < 0.7 * guided.loss else guided
-
-
-def _fit_strict(batch: Batch, width: int, starts: int, rng: np.random.Generator) -> Fit:
-    """Train briefly from several fixed output layers, and finish the most promising."""
-    lesson = batch.lesson
-    fits = [
-        batch.refine(Student(0.5 * random_units(lesson, width, rng), a), 12)
-        for a in islice(cycle(_fixed_outputs(lesson, width)), starts)
-    ]
-    fits.sort(key=lambda fit: fit.loss)
-    return min((batch.refine(fit.student, 60) for fit in fits[:3]), key=lambda fit: fit.loss)
-
-
-def _fixed_outputs(lesson: Lesson, width: int) -> Iterator[Floats]:
-    """Output layers ±s/√m, the most even splits of signs first."""
-    splits = sorted(range(width + 1), key=lambda positive: abs(positive - width / 2))
-    for positive in splits:
-        signs = np.where(np.arange(width) < positive, 1.0, -1.0)
-        for scale in lesson.output_scales:
-            yield scale * signs / np.sqrt(width)
-
-
-def _start_wide(lesson: Lesson, width: int, rng: np.random.Generator) -> Student:
-    if lesson.strict:
-        return Student(0.5 * random_units(lesson, width, rng), next(_fixed_outputs(lesson, width)))
-    return widen(lesson, _empty(lesson), width, rng)
-
-
-def _affordable(lesson: Lesson, width: int, steps: int) -> int:
-    """Fewer steps for a network with so many weights that a step is slow."""
-    cost = (width + 24) * (lesson.x.shape[1] + 64)
-    return max(steps // 10, int(steps * min(1, 9000 / cost)))
-
-
-def _empty(lesson: Lesson) -> Student:
-    return Student(np.empty((0, lesson.x.shape[1])), np.empty(0))
+    def _fixed_outputs(self, width: int) -> list[Floats]:
+        """Output layers ±s/√m, the most even splits of signs first."""
+        splits = sorted(range(width + 1), key=lambda positive: abs(positive - width / 2))[:24]
+        signs = [np.where(np.arange(width) < positive, 1.0, -1.0) for positive in splits]
+        return [s * each / np.sqrt(width) for each in signs for s in self.training.output_scales]

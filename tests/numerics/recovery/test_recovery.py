@@ -6,10 +6,18 @@ import pytest
 
 from labelwise.numerics.errors import InputError, LabelwiseError
 from labelwise.numerics.models.network import Activation, Network
+from labelwise.numerics.recovery import recover, search
 from labelwise.numerics.recovery.recover import recover_network
 from labelwise.numerics.recovery.rows import nearby_rows
 
 ACTIVATIONS = get_args(Activation)
+
+
+@pytest.fixture(autouse=True)
+def fewer_rows(monkeypatch):
+    """These teachers have few inputs, so a third of the usual rows pins them down."""
+    monkeypatch.setattr(recover, "_FEWEST_ROWS", 4096)
+    monkeypatch.setattr(search, "_BATCH_ROWS", 800)
 
 
 def normal_rows(count, inputs=3, seed=0):
@@ -54,6 +62,7 @@ def one_hot(codes, levels):
     return (columns - columns.mean(axis=0)) / columns.std(axis=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize("biases", [False, True])
 def test_network_is_closer_to_a_hidden_one_than_the_polynomial_is(activation, biases):
@@ -103,7 +112,10 @@ def test_residual_is_the_gap_on_fresh_rows():
     assert found.relative_residual == pytest.approx(found.residual / quadratic(fresh).std(), 0.05)
 
 
-def test_follows_a_smooth_simulator_to_four_digits():
+@pytest.mark.slow
+def test_follows_a_smooth_simulator_to_four_digits(monkeypatch):
+    monkeypatch.undo()  # the logarithm's steep end needs all the rows
+
     def flow(x):
         return (2 + x[:, 0]) ** 2 * (5 + x[:, 1]) / (60 + np.log(1.75 + x[:, 2]))
 
@@ -113,6 +125,7 @@ def test_follows_a_smooth_simulator_to_four_digits():
     assert gap(network.predict, flow, fresh) < 0.45 * tolerance
 
 
+@pytest.mark.slow
 def test_follows_a_teacher_with_many_inputs():
     directions = normal_rows(100, 2, seed=2) / 10
 
