@@ -1,10 +1,15 @@
 """One Prefect home and one Prefect server for the whole suite."""
 
+import contextlib
 import os
+import shutil
+import sqlite3
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 # Tests run side by side, where BLAS threads would only wait for each other.
@@ -28,15 +33,49 @@ def private_home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("PREFECT_")]:
             patch.delenv(name)
-        patch.setenv("LABELWISE_HOME", str(tmp_path_factory.mktemp("home")))
-        yield
+        home = tmp_path_factory.mktemp("home")
+        patch.setenv("LABELWISE_HOME", str(home))
+        patch.setenv("PREFECT_SERVER_REGISTER_BLOCKS_ON_START", "false")  # slow, and unused
+        yield home
 
 
 @pytest.fixture(scope="session")
-def prefect_server(private_home):
+def empty_database(pytestconfig, tmp_path_factory):
+    """Where a migrated database is kept for later servers, since migrating one is slow."""
+    cache = getattr(pytestconfig, "cache", None)
+    folder = cache.mkdir("prefect") if cache else tmp_path_factory.mktemp("prefect")
+    return folder / f"{version('prefect')}.db"
+
+
+@pytest.fixture(scope="session")
+def prefect_server(private_home, empty_database):
     """The API address of a real server, which `labelwise run` finds as it would `serve`'s."""
     command = [sys.executable, "-c", HOLD_A_SERVER]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+    with FileLock(f"{empty_database}.lock") as first:
+        if empty_database.exists():
+            first.release()
+            install(empty_database, private_home)
+        holder = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         url = holder.stdout.readline().decode().strip()
         assert url, "the shared Prefect server did not start"
+        if not empty_database.exists():
+            with contextlib.closing(sqlite3.connect(private_home / "prefect/prefect.db")) as live:
+                live.execute("VACUUM INTO ?", [str(private_home / "copy.db")])
+            shutil.move(private_home / "copy.db", f"{empty_database}.new")
+            empty_database.with_suffix(".db.new").rename(empty_database)
+    with holder:
         yield url
+
+
+@pytest.fixture
+def migrated_home(request, empty_database, tmp_path):
+    """A LABELWISE_HOME for a test that starts a server of its own."""
+    if not empty_database.exists():
+        request.getfixturevalue("prefect_server")
+    install(empty_database, tmp_path / "home")
+    return tmp_path / "home"
+
+
+def install(database, home):
+    (home / "prefect").mkdir(parents=True, exist_ok=True)
+    shutil.copy(database, home / "prefect/prefect.db")

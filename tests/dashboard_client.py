@@ -25,7 +25,7 @@ class Api:
         return self.http.post(f"/{kind}/filter", json=query).raise_for_status().json()
 
     def until(self, condition):
-        return wait_until(lambda: condition() or time.sleep(0.2))
+        return wait_until(lambda: condition() or time.sleep(0.3))
 
     def runs(self, study, *states):
         found = self.find("flow_runs", sort="START_TIME_ASC")

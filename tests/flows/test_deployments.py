@@ -8,6 +8,7 @@ import sys
 from functools import partial
 
 import numpy as np
+import pytest
 import zarr
 from dashboard_client import Api, cells
 from support import ROOT, Recorder, make_pool, run_study, save, wait_until
@@ -32,6 +33,7 @@ def dask_cluster(folder):
         yield json.loads(note.read_text())
 
 
+@pytest.mark.slow
 def test_a_worker_runs_both_deployments(prefect_server, tmp_path):
     api, study, scored = Api(prefect_server), tmp_path / "study", tmp_path / "scored"
     frame = make_pool()

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import signal
 import socket
 import sqlite3
 import subprocess
@@ -13,6 +12,11 @@ import time
 import httpx
 import psutil
 import pytest
+from support import wait_until
+
+from labelwise.flows.hosting.environment import configure_prefect, configured_api_url
+from labelwise.flows.hosting.server import lasting_server
+from labelwise.numerics.errors import InputError
 
 FLOW = """
 from labelwise.flows.hosting.server import prefect_api
@@ -30,9 +34,10 @@ print(api.temporary, api.dashboard_url)
 """
 HOLD = """
 import time
-from labelwise.flows.hosting.server import lasting_server
 from labelwise.flows.hosting.server import prefect_api
-with {} as api:
+with prefect_api() as api:
+    from prefect import flow
+    flow(lambda: None, name="idle")()
     print(api.url, flush=True)
     time.sleep(300)
 """
@@ -42,6 +47,15 @@ from labelwise.flows.hosting.environment import configured_api_url
 from labelwise.flows.hosting.server import configure_prefect
 configure_prefect()
 print(json.dumps({**os.environ, "url": configured_api_url(), "loaded": "prefect" in sys.modules}))
+"""
+AS_PREFECT_SEES_IT = """
+from labelwise.flows.hosting.server import configure_prefect, prefect_api
+configure_prefect()
+from prefect.settings import get_current_settings
+seen = get_current_settings()
+print(seen.home, seen.client.max_retries, seen.logging.level, seen.server.analytics_enabled)
+with prefect_api():
+    pass
 """
 
 
@@ -78,6 +92,13 @@ def start(tmp_path):
         process.wait()
 
 
+@pytest.fixture
+def newcomer(monkeypatch, tmp_path):
+    """This process, with an environment of its own that has no Prefect settings."""
+    monkeypatch.setattr(os, "environ", {"HOME": str(tmp_path)})
+    monkeypatch.chdir(tmp_path)
+
+
 def finish(process):
     return process.communicate(timeout=300)
 
@@ -99,6 +120,7 @@ def kill_and_see_the_family_end(process):
                 time.sleep(0.05)
 
 
+@pytest.mark.slow
 def test_defaults_yield_to_the_user(start, tmp_path):
     plain = json.loads(finish(start(SETTINGS))[0])
     assert (plain["DO_NOT_TRACK"], plain["PREFECT_SERVER_ANALYTICS_ENABLED"]) == ("1", "false")
@@ -123,29 +145,52 @@ def test_a_home_that_cannot_be_written_is_replaced(start, tmp_path):
     assert settings["PREFECT_HOME"] == str(tmp_path / f"labelwise-{os.getuid()}/prefect")
 
 
-def test_an_unreachable_api_is_named_without_its_credentials(start):
+def test_the_api_is_chosen_in_prefects_order(newcomer, tmp_path):
+    (tmp_path / ".prefect").mkdir()
+    for name, content in {
+        ".prefect/profiles.toml": 'active = "lab"\nprofiles.lab.PREFECT_API_URL = "{}"',
+        "pyproject.toml": '[tool.prefect]\napi.url = "{}"',
+        "prefect.toml": '[api]\nurl = "{}"',
+        ".env": "export PREFECT_API_URL='{}'  # the lab's",
+    }.items():
+        (tmp_path / name).write_text(content.format(name))
+        assert configured_api_url() == name
+    os.environ["PREFECT_API_URL"] = "the environment"
+    assert configured_api_url() == "the environment"
+
+    (tmp_path / "prefect.toml").write_text("[api")
+    with pytest.raises(InputError, match=r"prefect\.toml, which is faulty"):
+        configure_prefect()
+
+
+@pytest.mark.slow
+def test_prefects_files_are_honoured_and_a_dead_api_is_named_without_credentials(start, tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[tool.prefect]\nlogging.level = "ERROR"')
+    (tmp_path / "prefect.toml").write_text(f'home = "{tmp_path}/own"\nclient.max_retries = 7')
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{closed.getsockname()[1]}/api"
-        _, errors = finish(start(FLOW, PREFECT_API_URL=f"http://me:s3cret@{address}?key=s3cret"))
+        (tmp_path / ".env").write_text(f"PREFECT_API_URL=http://me:s3cret@{address}?key=s3cret")
+        seen, errors = finish(start(AS_PREFECT_SEES_IT))
+    assert seen == f"{tmp_path}/own 7 ERROR False\n"
     assert f"LabelwiseError: The Prefect API at http://{address} cannot be used" in errors
     assert "s3cret" not in errors
 
 
-def test_a_taken_port_is_refused(start):
+def test_a_taken_port_is_refused(newcomer):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        _, errors = finish(start(HOLD.format(f"lasting_server({port})")))
-    assert f"InputError: Port {port} is taken" in errors
+        with pytest.raises(InputError, match=f"Port {port} is taken"), lasting_server(port):
+            pass
 
 
-def test_first_runs_after_a_kill_and_then_a_lasting_server(start, tmp_path):
-    """One story, because making a database is the slow part."""
+@pytest.mark.slow
+def test_two_first_runs_after_a_kill_lose_no_record(start, tmp_path):
     home = tmp_path / ".labelwise"
     database = home / "prefect/prefect.db"
     killed = start(FLOW)
     note = home / "prefect/prefect.db.labelwise"
-    while not (note.exists() and note.read_text()):
+    while len(psutil.Process(killed.pid).children(recursive=True)) < 2:
         assert killed.poll() is None
         time.sleep(0.02)
     kill_and_see_the_family_end(killed)
@@ -161,31 +206,32 @@ def test_first_runs_after_a_kill_and_then_a_lasting_server(start, tmp_path):
     events = "SELECT count(*) FROM events WHERE event = 'prefect.task-run.Completed'"
     assert query(database, events) == [(16,)]
 
-    serve = start(HOLD.format("lasting_server(0)"))
-    url = serve.stdout.readline().strip()
-    dashboard = url.removesuffix("/api")
-    family = psutil.Process(serve.pid).children(recursive=True)
+
+@pytest.mark.slow
+def test_a_lasting_server_has_a_dashboard_and_runs_find_it(start, prefect_server, private_home):
+    dashboard = prefect_server.removesuffix("/api")
     with httpx.Client(trust_env=False, follow_redirects=True, timeout=60) as browser:
         assert "<html" in browser.get(dashboard, headers={"Accept": "text/html"}).text
-        settings = browser.get(f"{url}/admin/settings").json()["server"]
-    assert settings["concurrency"]["lease_storage"].endswith("filesystem")
-    assert (home / "prefect/ui").is_dir() and not settings["analytics_enabled"]
-    for run in [start(FLOW), start(FLOW, PREFECT_API_URL=url, LABELWISE_HOME=tmp_path / "other")]:
+        settings = browser.get(f"{prefect_server}/admin/settings").json()["server"]
+    assert (private_home / "prefect/ui").is_dir() and not settings["analytics_enabled"]
+    assert settings["cors_allowed_origins"].startswith(dashboard)
+    for run in [
+        start(FLOW, LABELWISE_HOME=private_home),
+        start(FLOW, PREFECT_API_URL=prefect_server),
+    ]:
         assert finish(run) == (f"False {dashboard}\n", "")
-    serve.send_signal(signal.SIGTERM)
-    assert finish(serve) == ("", "") and serve.returncode == 0
-    assert not any(member.is_running() for member in family)
-    assert list(home.glob("serving-*")) == [home / "serving-1"]
-    assert query(database, states) == [("COMPLETED", 32)]
+    done = "SELECT count(*) FROM task_run WHERE name LIKE 'step-%' AND state_type = 'COMPLETED'"
+    wait_until(lambda: query(private_home / "prefect/prefect.db", done) == [(16,)])
 
 
+@pytest.mark.slow
 def test_a_damaged_database_is_passed_over_and_a_kill_leaves_nothing(start, tmp_path):
     (tmp_path / "prefect.db").write_bytes(b"not a database" * 100)
-    run = start(HOLD.format("prefect_api()"), PREFECT_HOME=tmp_path)
+    run = start(HOLD, PREFECT_HOME=tmp_path)
     url = run.stdout.readline().strip()
-    assert httpx.post(f"{url}/flows/count", trust_env=False, timeout=60).json() == 0
-    assert list(tmp_path.glob("labelwise-prefect-*"))
+    assert httpx.post(f"{url}/flow_runs/count", trust_env=False, timeout=60).json() == 1
     kill_and_see_the_family_end(run)
-    assert "throwaway database" in finish(run)[1]
-    assert not list(tmp_path.glob("labelwise-prefect-*"))
+    errors = finish(run)[1]
+    assert "throwaway database" in errors and "file is not a database" in errors
+    assert list(tmp_path.rglob("*.db")) == [tmp_path / "prefect.db"]
     assert (tmp_path / "prefect.db").read_bytes() == b"not a database" * 100

@@ -5,12 +5,13 @@ import json
 import os
 import signal
 import subprocess
+from datetime import UTC, datetime, timedelta
 
 import pandas as pd
 import psutil
 import pytest
 from dashboard_client import GATED, Api
-from support import LABELWISE, command_line, make_pool, run_study, save, truth, wait_until
+from support import LABELWISE, make_pool, run_study, save, truth, wait_until
 
 from labelwise.flows.serving.schedule import serve_studies
 from labelwise.numerics.errors import InputError
@@ -37,13 +38,14 @@ def serving(*arguments, **environment):
         command,
         env=os.environ | environment,
         stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
         text=True,
         # A shell starts background jobs with Ctrl-C ignored, and children inherit that.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as serve:
         try:
             dashboard = serve.stdout.readline().strip().removeprefix("Dashboard: ")
-            assert dashboard.startswith("http://127.0.0.1:")
+            assert dashboard.startswith("http://127.0.0.1:"), serve.stderr.read()
             yield serve, Api(f"{dashboard}/api")
         finally:
             serve.kill()
@@ -59,7 +61,9 @@ def has_ended(process):
     return True
 
 
-def test_bad_input_is_refused_before_a_server_starts(tmp_path):
+@pytest.mark.slow
+def test_bad_input_is_refused_before_a_server_starts(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(os.environ))  # Prefect is configured in it
     study = waiting_study(tmp_path)
     for folder, every, cron, message in [
         (tmp_path, None, None, "is not a study"),
@@ -67,18 +71,21 @@ def test_bad_input_is_refused_before_a_server_starts(tmp_path):
         (study, 0, None, "--every is 0"),
         (study, float("nan"), None, "--every is nan"),
         (study, 1e300, None, "from 1 second to 90 days"),
+        (study, None, "61 * *", "is not a schedule"),
+        (study, None, "0 7 30 2 *", "is not a schedule that ever comes due"),
     ]:
         with pytest.raises(InputError, match=message):
             serve_studies([study, folder], every=every, cron=cron, port=0)
-    assert "is not a schedule" in command_line("serve", study, "--cron", "61 * *", expect=2).stderr
 
 
+@pytest.mark.slow
 def test_a_schedule_takes_in_labels_and_new_rows(prefect_server, tmp_path):
     study = waiting_study(tmp_path, allowance=5)
     write_report(Study(study))
     before = files_of(study)
     with serving(study, "--every", 2, PREFECT_API_URL=prefect_server) as (serve, api):
-        api.until(lambda: api.runs(study, "Completed"))
+        assert " study: Waiting: " in serve.stderr.readline()
+        assert api.runs(study, "Completed")
         assert files_of(study) == before
 
         sheet = pd.read_csv(study / "to-label.csv")
@@ -103,13 +110,14 @@ def test_a_schedule_takes_in_labels_and_new_rows(prefect_server, tmp_path):
     assert api.http.get(f"/deployments/{runs[0]['deployment_id']}").json()["paused"]
 
 
-def test_killed_runs_do_not_block_the_next(tmp_path):
+@pytest.mark.slow
+def test_killed_runs_do_not_block_the_next(tmp_path, migrated_home):
     study, namesake = waiting_study(tmp_path / "a"), waiting_study(tmp_path / "b")
     manifest, called = Study(study).manifest(), tmp_path / "called"
     simulated = {"command": GATED, "workdir": str(tmp_path)}
     manifest.settings = manifest.settings.model_copy(update=simulated)
     Study(study).save(manifest)
-    home = {"LABELWISE_HOME": str(tmp_path / "home")}
+    home = {"LABELWISE_HOME": str(migrated_home)}
 
     with serving(study, "--every", 2, "--port", 0, **home) as (serve, api):
         wait_until(called.exists)
@@ -118,6 +126,17 @@ def test_killed_runs_do_not_block_the_next(tmp_path):
         wait_until(called.exists)
         (crashed,) = api.runs(study, "Crashed")
         assert "SIGKILL" in crashed["state"]["message"] and len(api.runs(study, "Running")) == 1
+        long_ago = datetime.now(UTC) - timedelta(seconds=2)
+        waiting = api.runs(study, "Scheduled", "Late")
+        due = [datetime.fromisoformat(run["expected_start_time"]) for run in waiting]
+        assert sum(time < long_ago for time in due) <= 2 < len(due)
+
+        called.unlink()
+        (running,) = api.runs(study, "Running")
+        cancelled, button = holder_of(study), {"state": {"type": "CANCELLING"}}
+        api.http.post(f"/flow_runs/{running['id']}/set_state", json=button).raise_for_status()
+        wait_until(called.exists)
+        assert has_ended(cancelled) and len(api.runs(study, "Cancelled")) == 1
 
         family, run = psutil.Process(serve.pid).children(recursive=True), holder_of(study)
         serve.kill()
@@ -135,5 +154,7 @@ def test_killed_runs_do_not_block_the_next(tmp_path):
         family = psutil.Process(serve.pid).children(recursive=True)
         serve.terminate()
         assert serve.wait(60) == 0 and all(map(has_ended, family))
+        assert "Traceback" not in serve.stderr.read()
+    assert len(list(migrated_home.glob("serving-*"))) == 1  # only what the killed one left
     status = status_of(Study(study))
     assert (status.state, status.labels.have) == ("done", 12)
