@@ -1,6 +1,7 @@
 """select, learn and load. They run the flow's own stages, without Prefect."""
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -18,7 +19,14 @@ from labelwise.numerics.errors import InputError
 from labelwise.numerics.sampling.certificate import Certificate
 from labelwise.storage.pool import blocks
 from labelwise.storage.study.folder import Study
-from labelwise.storage.study.settings import Family, Sampler, anchored
+from labelwise.storage.study.settings import (
+    GOAL_OPTIONS,
+    Family,
+    Sampler,
+    anchored,
+    scaled_targets_in,
+    targets_named_in,
+)
 from labelwise.tasks.model.prediction import open_model
 from labelwise.tasks.pipeline.direct import run_stages, select_only
 from labelwise.tasks.pipeline.preflight import preflight
@@ -62,6 +70,8 @@ def select(
     """
     options |= {"budget": budget, "epsilon": epsilon, "family": family, "degree": degree}
     options |= {"sampler": sampler, "seed": seed, "rounds": 1, "target_error": None}
+    for name in options.keys() & {*GOAL_OPTIONS, "batch"}:
+        raise InputError(f"{name!r} needs labels, and `select` sees none. Use `learn`.")
     with _job(X, None, None, options) as job:
         request = select_only(job)
     assert request.certificate is not None
@@ -124,11 +134,15 @@ def _job(
     if basis is not None:
         options["basis"] = f"{basis.__module__}:{getattr(basis, '__qualname__', 'basis')}"
     options["pool"] = location = _location(X)
-    given = InMemory(None if location else X, oracle, basis, bool(options.get("target")))
+    is_new = folder is None or not Study(folder).exists()
+    if is_new and options.get("target") is None:
+        options["target"] = _implied_targets(options, _column_names(X))
+    given = InMemory(None if location else X, oracle, basis, options.get("target") is not None)
     with ExitStack() as stack:
         study = Study(folder or stack.enter_context(_temporary_study()))
-        if not given.targets_named and not study.exists():
-            options["target"] = _unused_name(X)
+        if is_new and not given.targets_named:
+            # The target is never an input, so its default name must not be that of a column.
+            options["target"] = "(label)" if "y" in _column_names(X) or location else "y"
         settings = stack.enter_context(running(study, anchored(options, Path.cwd())))
         if folder is None and settings.store:
             stack.callback(blocks.remove, study.array_url(""))
@@ -162,8 +176,26 @@ def _location(X: Any) -> str | None:
     return None
 
 
-def _unused_name(X: Any) -> str:
-    """The target is never a feature, so its default name must not be that of a column."""
+def _implied_targets(options: dict[str, Any], columns: set[str]) -> list[str] | None:
+    """The targets that the goal, `bounds` or `log` name. y1, y2 and so on go by their numbers."""
+    names = targets_named_in(options) or scaled_targets_in(options)
+    numbers = [re.fullmatch("y([1-9][0-9]{0,2})", name) for name in names]
+    if names and all(numbers):
+        count = max(2, *(int(number[1]) for number in numbers if number))
+        return [f"y{number}" for number in range(1, count + 1)]
+    if len(names) > 1:
+        Monitor().notice(
+            f"Unless the oracle names its answers, they are taken to be {', '.join(names)}, in "
+            "that order. Give target=[...] to say so yourself."
+        )
+    for name in (name for name in names if name.casefold() in columns):
+        Monitor().notice(
+            f"X has a column {name!r}, which is taken for the target and is no input. If it is an "
+            "input, give the target another name."
+        )
+    return names or None
+
+
+def _column_names(X: Any) -> set[str]:
     columns = getattr(X, "column_names", getattr(X, "columns", X if isinstance(X, dict) else ()))
-    names = {str(name).strip(" _").casefold() for name in columns}
-    return "(label)" if "y" in names or _location(X) else "y"
+    return {str(name).strip(" _").casefold() for name in columns}

@@ -35,6 +35,16 @@ COLUMNS = {
     "categorical": _Option(_NAMES, "NAMES", "Columns to read as categories."),
     "numeric": _Option(_NAMES, "NAMES", "Columns to read as numbers."),
 }
+TARGETS = {
+    "bounds": _Option(_NAMES, "'NAME=LOW..HIGH'", "What a target can be. An end may be left out."),
+    "log": _Option(_NAMES, "NAME", "Model a positive target by its logarithm."),
+}
+GOAL = {
+    "maximize": _Option(_NAMES, "NAME", "Find the rows where this target is highest."),
+    "minimize": _Option(_NAMES, "NAME", "Find the rows where it is lowest. Repeat for a front."),
+    "require": _Option(_NAMES, "'NAME <= X'", "A condition that the best rows must meet."),
+    "find": _Option(_NAMES, "'NAME > X'", "Learn which rows meet this condition."),
+}
 BUDGET = {
     "budget": _Option(float, "N", "Labels to buy in all. A larger number tops a study up."),
     "epsilon": _Option(float, "E", "In place of a budget: the excess error to guarantee."),
@@ -56,6 +66,7 @@ METHOD = {
     "basis": _Option(str, "MODULE:FUNCTION", "Your own feature function, as the family."),
     "sampler": _Option(str, "NAME", "auto, bss (certified), pivotal, leverage or uniform."),
     "rounds": _Option(int, "N", "Batches of labels; 1 sends everything out at once."),
+    "batch": _Option(int, "N", "In place of --rounds: the labels in each round, such as a plate."),
     "activation": _Option(str, "NAME", "swish (the default), relu, sigmoid, tanh or polynomial."),
     "width": _Option(int, "N", "The network's hidden units; by default, as many as it needs."),
     "strict": _Option(bool, "", "Recover the paper's form: fixed output weights and no biases."),
@@ -82,7 +93,8 @@ CONFIG = {
 }
 
 _PANELS = {
-    "Pool": POOL | COLUMNS,
+    "Pool": POOL | COLUMNS | TARGETS,
+    "Goal (by default, a low error over the whole pool)": GOAL,
     "Budget": BUDGET,
     "Labels (with no source, people fill in a sheet)": LABELS,
     "Method": METHOD,
@@ -128,7 +140,7 @@ def gathered(flags: dict[str, Any], *, study: Path | None = None) -> dict[str, A
     given = {name: value for name, value in flags.items() if value is not None and value != []}
     config = given.pop("config", None)
     options = overlaid(read_options(config) if config else {}, anchored(given, Path.cwd()))
-    listed = [name for name in COLUMNS if name in given]
+    listed = [name for name in (*COLUMNS, "log", "maximize", "minimize") if name in given]
     if any("," in value for name in listed for value in given[name]):
         columns = _columns(options, study)
         for name in listed:
@@ -150,7 +162,9 @@ def _columns(options: dict[str, Any], study: Path | None) -> set[str]:
     from labelwise.tasks.runtime.job import read_options
 
     before = Study(study).manifest().settings if study and Study(study).exists() else None
-    settings = updated(before, options)
+    # A goal may name targets whose list is not yet split.
+    reading = {name: options[name] for name in options.keys() & {*READING, *POOL, "labels"}}
+    settings = updated(before, reading)
     names = list(before.target) if before else []
     for location in filter(None, (settings.pool, settings.labels)):
         if "://" in location or Path(location).exists():

@@ -3,7 +3,8 @@
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -11,14 +12,40 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
 
 from labelwise.numerics.errors import InputError, suggest
+from labelwise.numerics.features.bounds import parse_bounds
+from labelwise.numerics.features.target_scale import TargetScale
+from labelwise.numerics.goals.question import Question, parse_question
 from labelwise.numerics.models.network import Activation
 
 Family = Literal["auto", "linear", "polynomial", "network", "kernel"]
 Sampler = Literal["auto", "bss", "pivotal", "leverage", "uniform"]
 
-Names = Annotated[
-    tuple[str, ...], BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)
-]
+
+def _as_texts(value: Any) -> Any:
+    """One name or number, or any collection of them, such as a data frame's columns."""
+    if isinstance(value, str | Real) and not isinstance(value, bool):
+        value = [value]
+    return tuple(map(str, value)) if isinstance(value, Iterable) else value
+
+
+def _as_bounds(value: Any) -> Any:
+    """From Python and TOML, bounds may also be a pair of ends, or such pairs by name."""
+
+    def is_pair(ends: Any) -> bool:
+        is_two = isinstance(ends, list | tuple) and len(ends) == 2
+        return is_two and all(end is None or isinstance(end, Real) for end in ends)
+
+    def written(ends: Any) -> str:
+        if not is_pair(ends):
+            return str(ends)
+        return "..".join("" if end is None else repr(float(end)) for end in ends)
+
+    if isinstance(value, Mapping):
+        return [f"{name}={written(ends)}" for name, ends in value.items()]
+    return _as_texts(written(value) if is_pair(value) else value)
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_texts)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=1)]
 
@@ -29,7 +56,9 @@ _ALTERNATIVES = (
     ("budget", "epsilon"),
     ("labels", "oracle", "command"),
     ("workers", "scheduler"),
+    ("rounds", "batch"),
 )
+GOAL_OPTIONS = ("maximize", "minimize", "require", "find")
 
 
 class Settings(BaseModel, frozen=True, extra="forbid"):
@@ -53,6 +82,14 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     encoding: str | None = None
     missing: Names = ()
 
+    bounds: Annotated[tuple[str, ...], BeforeValidator(_as_bounds)] = ()
+    log: Names = ()
+
+    maximize: Names = ()
+    minimize: Names = ()
+    require: Names = ()
+    find: Names = ()
+
     budget: Positive | None = None
     epsilon: Annotated[float, Field(gt=0, le=100)] | None = None
     target_error: Positive | None = None
@@ -70,6 +107,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     basis: str | None = None
     sampler: Sampler = "auto"
     rounds: Count | None = None
+    batch: Count | None = None
     activation: Activation = "swish"
     width: Annotated[int, Field(ge=1, le=4096)] | None = None
     strict: bool = False
@@ -94,18 +132,48 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
         """Outside the network family, --activation and --width shape the recovery alone."""
         return (self.activation, self.width) if self.family == "network" else ("swish", None)
 
+    @property
+    def question(self) -> Question:
+        goal = {name: getattr(self, name) for name in GOAL_OPTIONS}
+        return parse_question(**goal, targets=self.target or None)
+
+    @property
+    def has_goal(self) -> bool:
+        """Whether it asks for something other than a low error everywhere."""
+        return bool(self.maximize or self.minimize or self.find)
+
+    def scale_of(self, target: str) -> TargetScale:
+        """What the user has said that a target can be."""
+        ends = parse_bounds(self.bounds, self.target).get(target, ())
+        return TargetScale(*ends, log=target in self.log)  # type: ignore[misc]
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         for group in _ALTERNATIVES:
             given = [flag(name) for name in group if getattr(self, name)]
             if len(given) > 1:
                 raise ValueError(f"{' and '.join(given)} exclude each other. Give one of them.")
+        self._check_targets()
         for broken, message in self._rules():
             if broken:
                 raise ValueError(message)
         for name in (*PATH_OPTIONS, "scheduler"):
             _refuse_credentials(name, getattr(self, name))
         return self
+
+    def _check_targets(self) -> None:
+        named = self.question.targets
+        if not self.target and named:
+            raise ValueError(
+                f"The simulator's answer could hold {' and '.join(map(repr, named))} in any "
+                "order. Give --target for each, in the order in which it returns them."
+            )
+        for name in self.log if self.target else ():
+            if name not in self.target:
+                raise ValueError(f"--log {name!r} names no target. {suggest(name, self.target)}")
+        for name in self.target:
+            if (scale := self.scale_of(name)).log and scale.high <= 0:
+                raise ValueError(f"--log needs a positive {name!r}. Correct its --bounds.")
 
     def _rules(self) -> list[tuple[object, str]]:
         shared = sorted(set(self.target) & set(self.features))
@@ -126,6 +194,20 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
             (
                 self.epsilon and (self.target_error or self.allowance),
                 "--target-error and --allowance work within a budget. Give --budget.",
+            ),
+            (
+                self.has_goal and (self.epsilon or self.target_error),
+                "--epsilon and --target-error are about the error over the whole pool, and this "
+                "study has another goal. Give --budget, or clear the goal, as with --maximize ''.",
+            ),
+            (
+                self.has_goal and self.sampler not in ("auto", "uniform"),
+                f"The {self.sampler} sampler seeks a low error everywhere, and this study has "
+                "another goal. Drop --sampler, or clear the goal, as with --maximize ''.",
+            ),
+            (
+                self.epsilon and self.batch,
+                "--epsilon decides how many labels go out. Drop --batch, or give --budget.",
             ),
             (
                 self.basis and (self.family != "auto" or self.degree),
@@ -158,10 +240,36 @@ def updated(settings: Settings | None, options: Mapping[str, Any]) -> Settings:
     for name in given.keys() - Settings.model_fields.keys():
         raise InputError(f"There is no option {name!r}. {suggest(name, Settings.model_fields)}")
     values = overlaid(settings.model_dump() if settings else {}, given)
+    values = {name: value for name, value in values.items() if not _is_blank(value)}
+    if "target" not in values or not _as_texts(values["target"]):
+        named = targets_named_in(values)
+        # A simulator's numbers are matched by their order, which a goal does not give.
+        is_clear = len(named) == 1 or not (values.get("command") or values.get("oracle"))
+        values["target"] = named if is_clear else ()
     try:
-        return Settings(**{name: value for name, value in values.items() if value != ""})
+        return Settings(**values)
     except ValidationError as error:
         raise InputError(" ".join(_explain(problem) for problem in error.errors())) from None
+
+
+def targets_named_in(options: Mapping[str, Any]) -> list[str]:
+    """The targets that a goal names, which need no --target."""
+    goal = {name: _as_texts(options.get(name, ())) for name in GOAL_OPTIONS}
+    usable = {
+        name: texts for name, texts in goal.items() if isinstance(texts, tuple) and any(texts)
+    }
+    return parse_question(**usable).targets
+
+
+def scaled_targets_in(options: Mapping[str, Any]) -> list[str]:
+    """The targets that `bounds` and `log` name."""
+    bounds, log = _as_bounds(options.get("bounds") or ()), _as_texts(options.get("log") or ())
+    names = [text.rpartition("=")[0].strip() for text in bounds if "=" in text]
+    return list(dict.fromkeys([*names, *(log if isinstance(log, tuple) else ())]))
+
+
+def _is_blank(value: Any) -> bool:
+    return isinstance(value, str | list | tuple) and value in ("", [""], ("",))
 
 
 def overlaid(values: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -174,6 +282,13 @@ def overlaid(values: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, A
     }
     if given.get("family", "polynomial") != "polynomial" or "basis" in given:
         obsolete.add("degree")
+    goal = {name for name in ("maximize", "minimize", "find") if name in given}
+    if asked := {name for name in goal if not _is_blank(given[name])}:
+        obsolete |= {"maximize", "minimize", "find", "target_error"}
+        obsolete |= {"require"} if "find" in asked else set()
+        obsolete |= {"sampler"} if values.get("sampler") != "uniform" else set()
+    elif not any(values.get(name) for name in {"maximize", "minimize"} - goal):
+        obsolete |= {"require"} if goal else set()
     return {name: value for name, value in values.items() if name not in obsolete} | dict(given)
 
 
