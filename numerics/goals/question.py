@@ -32,7 +32,11 @@ class Question:
     @property
     def targets(self) -> list[str]:
         """The targets that it names, each once."""
-        parts = (*self.objectives, *self.requirements, *self.limits)
+        parts: tuple[Objective | Condition, ...] = (
+            *self.objectives,
+            *self.requirements,
+            *self.limits,
+        )
         return list(dict.fromkeys(part.name for part in parts))
 
 

@@ -52,10 +52,19 @@ def connect(address: str) -> Iterator["Client"]:
 
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, TypeError):
+    except (OSError, ValueError, TypeError) as error:
+        if address.startswith(("tls://", "wss://")):
+            raise InputError(
+                f"No TLS connection could be made to {address} ({error.__cause__ or error}). Check "
+                "that the scheduler runs, and give Dask this machine's certificates in its own "
+                "configuration or in DASK_DISTRIBUTED__COMM__TLS__CA_FILE, "
+                "DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT and "
+                "DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY."
+            ) from None
         raise InputError(
-            f"No Dask scheduler answers at {address}. Check the address (tcp://HOST:PORT) and "
-            "that `dask scheduler` is running, or use threads with --workers 0."
+            f"No Dask scheduler answers at {address}. Check the address (tcp://HOST:PORT, or "
+            "tls://HOST:PORT for one with TLS) and that `dask scheduler` is running, or use "
+            "threads with --workers 0."
         ) from None
     with client:
         try:

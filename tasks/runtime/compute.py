@@ -179,6 +179,8 @@ def _await(client: "Client", future: "Future[bytes]") -> bytes:
         try:
             return future.result(timeout=5)
         except TimeoutError:
+            if future.done():  # the task's own error, or a result that has just come
+                return future.result()
             if client.status == "running" and client.nthreads():
                 staffed = time.monotonic()
         except KilledWorker:
