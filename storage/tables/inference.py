@@ -1,45 +1,37 @@
 """Telling numbers, categories and dates from ids and free text, by a table's first rows."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from labelwise.numerics.errors import InputError
+from labelwise.storage.tables import identifiers
 from labelwise.storage.tables.schema import Column, Kind, Schema, to_raw
 from labelwise.storage.tables.table import Batch, Table
 from labelwise.storage.tables.values import cells
 from labelwise.storage.tables.values.dates import cast_iso, is_date_text
 from labelwise.storage.tables.values.numerals import MARKS, cast_plain, is_numeral, split_unit
+from labelwise.storage.tables.values.options import check_width
+from labelwise.storage.tables.values.vectors import as_vectors
 
 SAMPLE_ROWS = 10_000
 # A column with no value yet is followed this far.
 SEARCH_CELLS = 10_000_000
 _SAMPLE_CELLS = 1_000_000
 _FEW_LEVELS = 20
-
-_ID_NAME = re.compile(
-    r"(?i:(.*[\W_])?(id|uuid|guid|identifier)|id[\W_].*|unnamed: \d+|__index_level_\d+__|rowid)"
-    r"|.*[a-z](Id|ID)"
-)
-_COUNTER_NAME = re.compile(
-    r"(.*[\W_])?(no|nr|num|number|#)\.?|index|idx|i|key|row|rownames?|line|serial|record|obs"
-    r"|observation|sample|run|case|instant|item|level_0",
-    re.IGNORECASE,
-)
-_ZERO_PADDED = r"^0\d+$"
+_MANY_LEVELS = 100
 
 
 class _LeftOut(NamedTuple):
     reason: str
 
 
-_IDENTIFIER = _LeftOut("it looks like an identifier")
+class _Block(NamedTuple):
+    width: int
 
 
 @dataclass
@@ -52,7 +44,11 @@ class _Sample:
     first: Batch | None = None
 
     def add(self, batch: Batch) -> None:
-        text = pc.utf8_trim_whitespace(batch.text(self.name))
+        column = batch.cells.column(self.name)
+        if cells.is_list(column.type):
+            # A few lists show their length, and spelling them all out would be slow.
+            column = column.drop_null()[:_FEW_LEVELS]
+        text = pc.utf8_trim_whitespace(cells.as_text(column))
         markers = pa.array([*cells.MISSING_LEVELS, *batch.table.options.missing])
         present = text.filter(pc.invert(pc.is_in(text, markers)))
         if len(present):
@@ -75,18 +71,26 @@ def infer_schema(
 ) -> Schema:
     """Choose the input columns and their kinds. Levels are filled in by `to_raw`.
 
-    Columns in `exclude` are never inputs, and need not be in the table.
+    Columns in `exclude` are never inputs, and need not be in the table. The other lists may hold
+    patterns, and an identifier that only a pattern takes in is still left out.
     """
     excluded = {table.find(name) for name in exclude if table.has(name)}
-    named = list(dict.fromkeys(table.find(name) for name in features))
+    named = {table.find(name) for name in features if table.has(name)}
     forced = _forced_kinds(table, categorical, numeric)
-    names = [name for name in named or table.columns if name not in excluded]
+    names = [name for name in table.select(features) or table.columns if name not in excluded]
     head, samples, complete = _read_head(table, names)
     schema = Schema(columns=[])
     for name, sample in samples.items():
-        verdict = forced.get(name) or _judge(sample, table, complete=complete, keep=bool(named))
+        leading = name == table.columns[0] and len(names) > 1
+        verdict = _judge(
+            sample, table, forced.get(name), complete=complete, keep=name in named, leading=leading
+        )
+        if isinstance(verdict, _Block):
+            items = (f"{name}[{item}]" for item in range(verdict.width))
+            schema.columns += [Column(name=item, kind="number", block=name) for item in items]
+            continue
         if isinstance(verdict, _LeftOut):
-            if named:
+            if name in named:
                 raise InputError(
                     f"Column {name!r} of {table.name} cannot be an input: {verdict.reason}. Take "
                     "it out of --features, or give its kind with --numeric or --categorical."
@@ -95,6 +99,8 @@ def infer_schema(
             if not sample.pieces and not complete:
                 schema.empty_so_far.append(name)
             continue
+        if sample.pieces:
+            _notice_doubts(sample, verdict, table, chosen=name in named or name in forced)
         unit = sample.first.unit(name) if sample.first and verdict == "number" else ""
         if unit:
             reading = "fractions, so 12% is 0.12" if unit == "%" else f"numbers in {unit}"
@@ -106,6 +112,7 @@ def infer_schema(
             f"{table.name} has no column to learn from.{reasons[:600]} Name the inputs with "
             "--features, or check --separator."
         )
+    check_width(table.name, len(schema.columns))
     # A stray word among the first rows is refused now, before any work is done.
     trial = Schema(columns=[column for column in schema.columns if column.kind != "category"])
     for batch in head:
@@ -116,8 +123,8 @@ def infer_schema(
 def _forced_kinds(
     table: Table, categorical: Sequence[str], numeric: Sequence[str]
 ) -> dict[str, Kind]:
-    kinds: dict[str, Kind] = {table.find(name): "category" for name in categorical}
-    for name in map(table.find, numeric):
+    kinds: dict[str, Kind] = dict.fromkeys(table.select(categorical), "category")
+    for name in table.select(numeric):
         if kinds.get(name) == "category":
             raise InputError(f"{name!r} is in both --categorical and --numeric. Choose one.")
         kinds[name] = "number"
@@ -154,10 +161,19 @@ def _read_head(table: Table, names: list[str]) -> _Head:
     return _Head(head, samples, complete=True)
 
 
-def _judge(sample: _Sample, table: Table, *, complete: bool, keep: bool) -> Kind | _LeftOut:
+def _judge(
+    sample: _Sample, table: Table, forced: Kind | None, *, complete: bool, keep: bool, leading: bool
+) -> Kind | _Block | _LeftOut:
     """A column's kind, or why it is left out. With `keep`, looking like an id is no reason."""
+    name = sample.name
+    if forced != "category" and (block := _block(sample, surely=forced == "number")):
+        return block
+    if forced:
+        return forced
     if pa.types.is_nested(sample.type):
-        return _LeftOut("it holds lists or records, whose values each need a column of their own")
+        return _LeftOut("it holds records, or lists that are not of numbers")
+    if not keep and (name in table.stored_index or identifiers.INDEX_NAME.fullmatch(name)):
+        return _LeftOut(identifiers.STORED_INDEX)
     if cells.is_date(sample.type) and (sample.pieces or not complete):
         return "date"
     if not sample.pieces:
@@ -170,11 +186,48 @@ def _judge(sample: _Sample, table: Table, *, complete: bool, keep: bool) -> Kind
     if kind == "date" or (keep and kind == "category"):
         return kind
     if kind == "category":
-        return _unless_unique(sample.name, text)
-    _notice_errors(sample, table)
-    if not cells.is_number(sample.type) and _is_zero_padded(text):
-        return "category" if keep else _unless_unique(sample.name, text, least=2)
-    return _IDENTIFIER if not keep and _numbers_the_rows(sample.name, text, table) else "number"
+        reason = identifiers.unique_text(name, text)
+    elif not cells.is_number(sample.type) and identifiers.is_zero_padded(text):
+        kind, reason = "category", identifiers.unique_text(name, text, least=2)
+    else:
+        _notice_errors(sample, table)
+        reason = identifiers.numbering(name, text, unnamed=name in table.unnamed, leading=leading)
+    return _LeftOut(reason) if reason and not keep else kind
+
+
+def _block(sample: _Sample, *, surely: bool) -> _Block | _LeftOut | None:
+    """Lists of numbers. As text they may be ranges like [0, 5], which repeat and are categories."""
+    typed = cells.is_list(sample.type)
+    if sample.first is None or not (typed or sample.pieces[0][0].as_py().startswith("[")):
+        return None
+    if not (typed or surely or 2 * len(pc.unique(sample.text)) > len(sample.text)):
+        return None
+    vectors = as_vectors(sample.first.cells.column(sample.name))
+    if vectors is None or not len(vectors.values):
+        return None
+    lengths = Counter(vectors.lengths[vectors.lengths > 0].tolist())
+    width, count = lengths.most_common(1)[0]
+    # A few lists of another length are mistakes, which reading names by their row.
+    if count < 0.9 * lengths.total():
+        return _LeftOut(f"its lists differ in length, from {min(lengths)} to {max(lengths)}")
+    return _Block(width)
+
+
+def _notice_doubts(sample: _Sample, kind: Kind, table: Table, *, chosen: bool) -> None:
+    """Speak up about an input that may be an identifier all the same."""
+    name, text = sample.name, sample.text
+    if kind == "number" and not chosen and identifiers.counts_rows(text):
+        table.notify(
+            f"Column {name!r} goes up by one from row to row, and is an input. If it only counts "
+            f"the rows, give --ignore {name!r}."
+        )
+    distinct = len(pc.unique(text)) if kind == "category" else 0
+    if distinct > _MANY_LEVELS or distinct > max(3, len(text) / 2):
+        table.notify(
+            f"Column {name!r} is read as categories, with {distinct:,} different values in "
+            f"{len(text):,} rows. A label says nothing about the other values, so give text or "
+            f"molecules as numbers (an embedding or a fingerprint), or give --ignore {name!r}."
+        )
 
 
 def _kind_of_text(sample: _Sample, table: Table) -> Kind:
@@ -204,7 +257,7 @@ def _kind_of_text(sample: _Sample, table: Table) -> Kind:
     if not others:
         return kind
     measured = total - kinds.get("word", Counter()).total()
-    is_code = _ID_NAME.fullmatch(name) or (
+    is_code = identifiers.ID_NAME.fullmatch(name) or (
         len(kinds.get("word", ())) > 10 and measured < 0.9 * total
     )
     if is_code:
@@ -228,38 +281,6 @@ def _kind_of_cell(cell: str) -> str:
     # 12B is a code, where 12 B and 12kg are amounts.
     is_code = measure and len(measure.unit) == 1 and cell[-2:].isalnum() and cell[:-1].isdigit()
     return f"in {measure.unit}" if measure and not is_code else "word"
-
-
-def _unless_unique(name: str, text: pa.Array, *, least: int = 8) -> Kind | _LeftOut:
-    distinct, count = len(pc.unique(text)), len(text)
-    is_prose = pc.mean(pc.count_substring(text, " ")).as_py() >= 3
-    if is_prose and distinct >= least and distinct > 0.5 * count:
-        return _LeftOut("it looks like free text")
-    if distinct >= (2 if _ID_NAME.fullmatch(name) else least) and distinct > 0.9 * count:
-        return _IDENTIFIER
-    if distinct > 100 and distinct > 0.5 * count:
-        return _LeftOut("most of its values occur only once")
-    return "category"
-
-
-def _is_zero_padded(text: pa.Array) -> bool:
-    """Codes such as 00042, but not the months 01 to 12."""
-    if not pc.all(pc.ascii_is_decimal(text)).as_py():
-        return False
-    padded = text.filter(pc.match_substring_regex(text, _ZERO_PADDED))
-    return len(padded) > 0 and bool(pc.max(pc.binary_length(padded)).as_py() > 2)
-
-
-def _numbers_the_rows(name: str, text: pa.Array, table: Table) -> bool:
-    """Distinct whole numbers are an id only under a name that says so, or under none."""
-    surely = name in table.unnamed or _ID_NAME.fullmatch(name) is not None
-    values = cast_plain(text, ".") if surely or _COUNTER_NAME.fullmatch(name) else None
-    if values is None or len(values) < 2 or not np.isfinite(values).all() or (values % 1).any():
-        return False
-    distinct = len(pc.unique(text))
-    if surely:
-        return distinct > 0.9 * len(values)
-    return distinct == len(values) and bool(np.ptp(values) < 1.1 * len(values))
 
 
 def _notice_errors(sample: _Sample, table: Table) -> None:

@@ -14,7 +14,8 @@ from labelwise.storage.tables.formats.delimited import open_delimited
 from labelwise.storage.tables.formats.parts import Chunk, Part, Request
 from labelwise.storage.tables.formats.typed import open_frame, open_npy, open_parquet
 from labelwise.storage.tables.formats.workbook import open_workbook
-from labelwise.storage.tables.table import ColumnIndex, Table
+from labelwise.storage.tables.names import ColumnIndex
+from labelwise.storage.tables.table import Table
 from labelwise.storage.tables.values.options import DETECT, ReadOptions
 
 _TABLE_NAME = re.compile(
@@ -42,9 +43,9 @@ def open_table(
     return open_file(path, request)
 
 
-def frame_table(data: object) -> Table:
+def frame_table(data: object, options: ReadOptions = DETECT) -> Table:
     """A data frame, anything else that Arrow takes as a table, or an array of rows."""
-    request = Request()
+    request = Request(options)
     part = open_frame(data, request)
     return Table(part.name, part, request, files=[])
 

@@ -1,5 +1,7 @@
 """Which columns are inputs and of what kind, and a batch of them as a matrix of floats."""
 
+import re
+from collections import Counter
 from typing import Literal
 
 import numpy as np
@@ -16,6 +18,7 @@ from labelwise.storage.tables.values.options import MAX_LEVELS, DateOrder
 
 Kind = Literal["number", "category", "date"]
 UNSEEN = -1
+_SPACING = re.compile(r"[\s_]|(?<=[^\W\d])-(?=\w)")
 
 
 class Column(BaseModel):
@@ -25,6 +28,8 @@ class Column(BaseModel):
     # How the first table wrote the column, to check and to read later tables by.
     unit: str = ""
     date_order: DateOrder | None = None
+    # The list column whose numbers this is one of. They are named block[0], block[1] and so on.
+    block: str | None = None
 
 
 class Schema(BaseModel):
@@ -32,6 +37,13 @@ class Schema(BaseModel):
     left_out: dict[str, str] = {}
     # Left out for having no value in the rows that were sampled; later rows may have one.
     empty_so_far: list[str] = []
+
+    def lacking(self, table: Table) -> list[str]:
+        """The inputs that a table has no column for. A block may come as one column or as many."""
+        absent = (
+            column.block or column.name for column in self.columns if not table.has(column.name)
+        )
+        return [name for name in dict.fromkeys(absent) if not table.has(name)]
 
 
 def to_raw(schema: Schema, batch: Batch, *, grow: bool) -> NDArray[np.float64]:
@@ -43,8 +55,16 @@ def to_raw(schema: Schema, batch: Batch, *, grow: bool) -> NDArray[np.float64]:
     if grow:
         _check_still_empty(schema, batch)
     by_column = np.empty((len(schema.columns), len(batch)))
+    blocks = Counter(column.block for column in schema.columns if column.block)
+    items = {
+        block: iter(batch.vectors(block, width).T)
+        for block, width in blocks.items()
+        if batch.table.has(block)
+    }
     for position, column in enumerate(schema.columns):
-        if column.kind == "number":
+        if column.block in items:
+            by_column[position] = next(items[column.block])
+        elif column.kind == "number":
             by_column[position] = _numbers(column, batch)
         elif column.kind == "date":
             by_column[position] = batch.days(column.name, usual_order=column.date_order)
@@ -57,8 +77,7 @@ def to_raw(schema: Schema, batch: Batch, *, grow: bool) -> NDArray[np.float64]:
 
 
 def _check_present(schema: Schema, table: Table) -> None:
-    lacking = [column.name for column in schema.columns if not table.has(column.name)]
-    if lacking:
+    if lacking := schema.lacking(table):
         wanted = {column.name for column in schema.columns}
         spare = any(column not in wanted for column in table.columns)
         raise InputError(
@@ -97,7 +116,8 @@ def _codes(column: Column, batch: Batch, *, grow: bool) -> Floats:
     by_value = {} if grow else _by_value(column.levels)
     missing = MISSING_LEVELS | {level_of(word) for word in batch.table.options.missing}
     codes = np.full(len(encoded.dictionary), np.nan)
-    for index, cell in enumerate(encoded.dictionary.to_pylist()):
+    cells, before = encoded.dictionary.to_pylist(), len(known)
+    for index, cell in enumerate(cells):
         level = level_of(cell)
         if level in missing:
             continue
@@ -114,7 +134,25 @@ def _codes(column: Column, batch: Batch, *, grow: bool) -> Floats:
                 f"the limit of {MAX_LEVELS:,} categories. Give --ignore {column.name!r}, group its "
                 f"rare values, or give --numeric {column.name!r} if it holds numbers."
             )
+    if UNSEEN in codes or len(known) > before:
+        _notice_spellings(column, cells, missing, batch.table)
     return np.asarray(codes[indices])
+
+
+def _notice_spellings(
+    column: Column, cells: list[str], missing: frozenset[str], table: Table
+) -> None:
+    """Water and water may be one level, but CO and Co are two, so only the user can tell."""
+    first: dict[str, str] = {}
+    for level in (*column.levels, *map(level_of, cells)):
+        other = first.setdefault(_SPACING.sub("", level.casefold()), level)
+        if other != level and level not in missing:
+            table.notify(
+                f"Column {column.name!r} has {quoted(other)} and {quoted(level)}, which differ "
+                "only in case or spacing and are read as two categories. If they are one, "
+                "spell them alike."
+            )
+            return
 
 
 def _value(level: str) -> float | None:

@@ -1,6 +1,6 @@
 """A table of any format, streamed in batches whose cells read as text, numbers or dates."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -11,28 +11,12 @@ import pyarrow.compute as pc
 from labelwise.numerics.arrays import Floats
 from labelwise.numerics.errors import InputError, suggest
 from labelwise.storage.tables.formats.parts import Chunk, Part, Request
+from labelwise.storage.tables.names import ColumnIndex
 from labelwise.storage.tables.notation import Notation, written
 from labelwise.storage.tables.values import cells, dates, numerals
-from labelwise.storage.tables.values.cells import as_text, fold, is_missing, quoted, tidy
+from labelwise.storage.tables.values.cells import as_text, fold, is_missing, quoted
 from labelwise.storage.tables.values.options import DateOrder, Mark
-
-
-class ColumnIndex:
-    """Finds a column whatever its spacing and, where that leaves no doubt, its case and _ signs."""
-
-    def __init__(self, columns: list[str]) -> None:
-        self._exact = set(columns)
-        self._folded: dict[str, list[str]] = {}
-        for column in columns:
-            self._folded.setdefault(fold(column), []).append(column)
-
-    def get(self, name: str) -> str | None:
-        if name in self._exact:
-            return name
-        if tidy(name) in self._exact:
-            return tidy(name)
-        alike = self._folded.get(fold(name), [])
-        return alike[0] if len(alike) == 1 else None
+from labelwise.storage.tables.values.vectors import as_vectors
 
 
 class Table:
@@ -48,7 +32,7 @@ class Table:
         later: Callable[[], Iterator[Part]] = lambda: iter(()),
     ) -> None:
         self.name, self.files = name, files
-        self.columns, self.unnamed = first.columns, first.unnamed
+        self.columns, self.unnamed, self.stored_index = first.columns, first.unnamed, first.index
         self.has_header, self.separator = first.has_header, first.separator
         self.options, self.notices, self.notify = request.options, request.notices, request.notify
         self._first, self._later, self._request = first, later, request
@@ -87,6 +71,13 @@ class Table:
         if found is None:
             raise InputError(f"{self.name} has no column {name!r}. {self.hint(name)}")
         return found
+
+    def select(self, patterns: Iterable[str]) -> list[str]:
+        """The columns that these names or patterns stand for, each once."""
+        found: list[str] = []
+        for pattern in patterns:
+            found += self._index.matching(pattern) or [self.find(pattern)]
+        return list(dict.fromkeys(found))
 
     def hint(self, name: str) -> str:
         """What to try in place of a column that is not there."""
@@ -146,10 +137,7 @@ class Batch:
             if name in self._chunk.stored:
                 stored = self._chunk.stored[name]
                 values = np.where(np.isnan(stored), values, stored)
-        for word in self.table.options.missing:
-            marker = numerals.parse_number(word, self.notation.marks.get(name, "."))
-            if marker is not None:
-                values = np.where(values == marker, np.nan, values)
+        values = self._without_markers(values, name, column.type)
         infinite = np.isinf(values)
         if infinite.any():
             row = int(infinite.argmax())
@@ -160,6 +148,32 @@ class Batch:
                 f"is infinite. Correct or empty the cell, or give --missing {quoted(cell)}.",
             )
         return values
+
+    def vectors(self, name: str, width: int) -> Floats:
+        """A column of lists as (rows, width), with NaN throughout where a row has none."""
+        name = self.table.find(name)
+        column = self.cells.column(name)
+        vectors = as_vectors(column)
+        if vectors is None:
+            row = next((i for i in range(len(self)) if as_vectors(column[i : i + 1]) is None), 0)
+            raise self._refusal(row, name, f"is not a list of {width} numbers. Correct the cell.")
+        present = vectors.lengths > 0
+        if (odd := np.flatnonzero(present & (vectors.lengths != width))).size:
+            fault = f"has {vectors.lengths[odd[0]]} numbers, and the pool's lists have {width}."
+            raise self._refusal(int(odd[0]), name, f"{fault} Give every row as many.")
+        matrix = np.full((len(self), width), np.nan)
+        kind = column.type.value_type if cells.is_list(column.type) else column.type
+        matrix[present] = self._without_markers(vectors.values, name, kind).reshape(-1, width)
+        if (infinite := np.isinf(matrix).any(axis=1)).any():
+            raise self._refusal(int(infinite.argmax()), name, "holds an infinity. Make it NaN.")
+        return matrix
+
+    def _without_markers(self, values: Floats, name: str, kind: pa.DataType) -> Floats:
+        markers = numerals.numbers_in(
+            self.table.options.missing, self.notation.marks.get(name, ".")
+        )
+        bits = kind.bit_width if pa.types.is_floating(kind) else 64
+        return numerals.masked(values, markers, np.dtype(f"float{bits}"))
 
     def _written_numbers(self, name: str) -> Floats:
         text = written(self._chunk, name)
@@ -179,7 +193,9 @@ class Batch:
         name = self.table.find(name)
         column = self.cells.column(name)
         if cells.is_date(column.type):
-            return dates.typed_days(column)
+            days = dates.typed_days(column)
+            markers = (dates.parse_date(word, "dmy") for word in self.table.options.missing)
+            return numerals.masked(days, [day for day in markers if day is not None], days.dtype)
         text = as_text(column)
         plain = None if self.table.options.missing else dates.cast_iso(text)
         if plain is not None:

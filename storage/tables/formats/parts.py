@@ -3,6 +3,7 @@
 import datetime as dt
 import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -64,6 +65,8 @@ class Part:
     # Columns whose header cell is blank.
     unnamed: frozenset[str] = frozenset()
     separator: str | None = None
+    # Columns that hold the index of the data frame that was saved.
+    index: frozenset[str] = frozenset()
 
 
 class Names(NamedTuple):
@@ -109,8 +112,12 @@ def pack(values: Sequence[object]) -> Packed:
     """Python values of any mix as a column: of their own type if they share one, else as text."""
     present = [None if isinstance(value, str) and not value else value for value in values]
     kinds = {type(value) for value in present} - {type(None)}
-    if kinds in ({float}, {int, float}, {bool}, {dt.date}):
+    if kinds in ({float}, {int, float}, {bool}, {dt.date}, {dt.timedelta}):
         return Packed(pa.array(present, pa.float64() if float in kinds else None), None)
+    if kinds and kinds <= {list, tuple, np.ndarray}:
+        with suppress(TypeError, ValueError):
+            rows = [None if row is None else np.asarray(row, float) for row in present]
+            return Packed(pa.array(rows, pa.list_(pa.float64())), None)
     text = pa.array([spell(value) for value in present], pa.string())
     numeric = {kind for kind in kinds - {bool} if issubclass(kind, numbers.Real)}
     if not numeric:

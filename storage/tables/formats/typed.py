@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from labelwise.numerics.errors import InputError
@@ -23,6 +24,7 @@ from labelwise.storage.tables.formats.parts import (
     packed_chunk,
     rows_per_chunk,
 )
+from labelwise.storage.tables.values.cells import is_list, tidy
 from labelwise.storage.tables.values.options import check_width
 
 
@@ -43,20 +45,35 @@ def open_parquet(path: Path, name: str, request: Request) -> Part:
 
     def opened() -> parquet.ParquetFile:
         # Buffered reads hold a few pages of each column, however large a row group is.
-        return parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 16)
+        # Spark's INT96 dates, such as 9999-12-31, overflow if they are read in nanoseconds.
+        return parquet.ParquetFile(
+            path, pre_buffer=False, buffer_size=1 << 16, coerce_int96_timestamp_unit="us"
+        )
 
     with _reading(name, "Parquet"), opened() as file:
-        names = name_columns(name, file.schema_arrow.names, request)
+        names, index = (
+            name_columns(name, file.schema_arrow.names, request),
+            _index(file.schema_arrow),
+        )
+        # A list counts for as many cells as it has numbers.
+        first = next(file.iter_batches(16, use_threads=False), None)
+        step = rows_per_chunk(len(names.columns) if first is None else _width(first))
 
     def chunks() -> Iterator[Chunk]:
         with _reading(name, "Parquet"), opened() as file:
-            yield from _counted(
-                file.iter_batches(rows_per_chunk(len(names.columns)), use_threads=False),
-                name,
-                names.columns,
-            )
+            yield from _counted(file.iter_batches(step, use_threads=False), name, names.columns)
 
-    return Part(name, names.columns, chunks, unnamed=names.unnamed)
+    return Part(name, names.columns, chunks, unnamed=names.unnamed, index=index)
+
+
+def _index(schema: pa.Schema) -> frozenset[str]:
+    listed = (schema.pandas_metadata or {}).get("index_columns", [])
+    return frozenset(tidy(column) for column in listed if isinstance(column, str))
+
+
+def _width(cells: pa.RecordBatch | pa.Table) -> int:
+    lists = (column for column in cells.columns if is_list(column.type))
+    return int(cells.num_columns + sum(pc.max(pc.list_value_length(c)).as_py() or 0 for c in lists))
 
 
 def _counted(batches: Iterator[pa.RecordBatch], name: str, columns: list[str]) -> Iterator[Chunk]:
@@ -159,12 +176,13 @@ def _open_array(array: Callable[[], NDArray[Any]], name: str, request: Request) 
 def _open_arrow(table: pa.Table, request: Request) -> Part:
     name = "the data frame"
     names = name_columns(name, table.column_names, request)
-    step = rows_per_chunk(len(names.columns))
+    step = rows_per_chunk(_width(table[:16]))
     return Part(
         name,
         names.columns,
         lambda: _counted(iter(table.to_batches(step)), name, names.columns),
         unnamed=names.unnamed,
+        index=_index(table.schema),
     )
 
 

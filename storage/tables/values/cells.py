@@ -46,6 +46,10 @@ def is_date(kind: pa.DataType) -> bool:
     return bool(pa.types.is_date(kind) or pa.types.is_timestamp(kind) or pa.types.is_time(kind))
 
 
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
 def to_mask(flags: pa.Array) -> Bools:
     return np.asarray(flags.to_numpy(zero_copy_only=False), dtype=bool)
 
@@ -111,6 +115,9 @@ def as_text(column: pa.Array) -> pa.Array:
         text = _floats_as_text(column)
     elif pa.types.is_duration(column.type):
         text = _floats_as_text(seconds(column))
+    elif is_list(column.type) and is_number(column.type.value_type):
+        items = pc.binary_join(_items_as_text(column), ", ")
+        text = pc.binary_join_element_wise("[", items, "]", "")
     elif pa.types.is_time(column.type):
         text = pc.replace_substring_regex(column.cast(pa.string()), r"\.0+$", "")
     elif pa.types.is_timestamp(column.type):
@@ -129,6 +136,13 @@ def seconds(column: pa.Array) -> pa.Array:
     per_second = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}[column.type.unit]
     ticks = column.view(pa.int32() if column.type.bit_width == 32 else pa.int64())
     return pc.divide(ticks.cast(pa.float64(), safe=False), per_second)
+
+
+def _items_as_text(column: pa.Array) -> pa.Array:
+    items = as_text(column.flatten())
+    ends = np.cumsum([0, *pc.list_value_length(column).fill_null(0).to_pylist()], dtype=np.int32)
+    items = pc.if_else(pc.equal(items, ""), "nan", items)
+    return pa.ListArray.from_arrays(ends, items, mask=column.is_null())
 
 
 def _floats_as_text(column: pa.Array) -> pa.Array:

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -70,6 +70,19 @@ def parse_number(cell: str, mark: Mark) -> float | None:
 
 def is_numeral(cell: str) -> bool:
     return parse_number(cell, ".") is not None or parse_number(cell, ",") is not None
+
+
+def numbers_in(words: Iterable[str], mark: Mark = ".") -> list[float]:
+    return [number for word in words if (number := parse_number(word, mark)) is not None]
+
+
+def masked(values: Floats, markers: Sequence[float], stored_as: np.dtype[Any]) -> Floats:
+    """NaN in place of the markers for no value. In float32, -999.9 is stored as -999.90002."""
+    if not markers:
+        return values
+    with np.errstate(over="ignore"):
+        rounded = np.array(markers, stored_as if stored_as.kind == "f" else np.float64)
+    return np.where(np.isin(values, rounded), np.nan, values)
 
 
 def split_unit(cell: str) -> Measure | None:
