@@ -1,15 +1,17 @@
-"""Arrays of numbers as a source of rows: NumPy, Dask or Zarr, in memory or at an address."""
+"""Arrays of numbers as a source of rows: NumPy, SciPy sparse, Dask, xarray or Zarr."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import zarr
 
 from labelwise.numerics.arrays import Floats
 from labelwise.numerics.errors import InputError
 from labelwise.storage.pool.blocks import DamagedBlockError, block_rows_for, is_zarr, open_array
-from labelwise.storage.tables import Batch, ReadOptions, Table, frame_table, open_table
+from labelwise.storage.tables import Batch, Packing, ReadOptions, Table, frame_table, open_table
 
 _SLICE_BLOCKS = 16
 
@@ -31,10 +33,27 @@ def open_users_zarr(url: str) -> Any:
         array = open_array(url)
     except DamagedBlockError:
         raise InputError(
-            f"There is no Zarr array at {url}. Check the path; in a group, name the array itself."
+            f"There is no Zarr array at {url}. Check the path; in a group, name the array itself"
+            f"{_an_array_in(url)}."
         ) from None
     if not is_numeric_array(array):
         raise InputError(f"{url} holds {array.dtype}. Store plain numbers, or use Parquet.")
+    return array
+
+
+def _an_array_in(url: str) -> str:
+    with suppress(OSError, ValueError):
+        arrays = sorted(zarr.open_group(url, mode="r").arrays(), key=lambda each: -each[1].size)
+        return f", as in {url}/{arrays[0][0]}" if arrays else ""
+    return ""
+
+
+def sliceable(array: Any) -> Any:
+    """The same array, of a known length and in a form whose rows can be sliced."""
+    if hasattr(array, "tocsr") and array.ndim == 2:
+        return array.tocsr()
+    if hasattr(array, "compute_chunk_sizes") and np.isnan(array.shape).any():
+        return array.copy().compute_chunk_sizes()
     return array
 
 
@@ -51,13 +70,18 @@ def column_names(array: Any) -> list[str]:
     return [f"c{number}" for number in range(1, width + 1)]
 
 
-def slices(array: Any) -> Iterator[Floats]:
+def slices(array: Any, packing: Packing | None = None) -> Iterator[Floats]:
     """The rows as (rows, columns) float64, a bounded number at a time."""
     step = _SLICE_BLOCKS * block_rows_for(len(column_names(array)))
     for start in range(0, array.shape[0], step):
         part = array[start : start + step]
-        values = np.ma.filled(np.asanyarray(part).astype(np.float64, copy=False), np.nan)
-        yield np.asarray(values).reshape(len(values), -1)
+        stored = part.toarray() if hasattr(part, "toarray") else np.asanyarray(_computed(part))
+        yield (packing or Packing()).unpack(stored).reshape(len(stored), -1)
+
+
+def _computed(part: Any) -> Any:
+    # Left to NumPy, a Dask array of masked arrays would lose its mask.
+    return part.compute() if hasattr(part, "compute") else part
 
 
 def named_table(values: Floats, names: Sequence[str]) -> Table:
@@ -70,8 +94,9 @@ def open_rows(
     *,
     expect: Sequence[str] = (),
     first_files: Sequence[str] = (),
+    as_stored: bool = False,
 ) -> Rows:
-    """Any table file, or a Zarr array."""
+    """Any table file, or a Zarr array, which is unpacked unless it is wanted `as_stored`."""
     if not is_zarr(location):
         table = open_table(location, options, expect=expect, first_files=first_files)
         return Rows(table, table.batches())
@@ -79,6 +104,11 @@ def open_rows(
     names = column_names(array)
     head = named_table(np.asarray(array[:1], dtype=np.float64).reshape(1, -1), names)
     head.name, head.has_header = location, "columns" in array.attrs
-    return Rows(
-        head, (batch for part in slices(array) for batch in named_table(part, names).batches())
-    )
+    packing = Packing.of(array, options.missing)
+    if as_stored and packing != Packing():
+        head.notify(
+            f"{location} is read as stored, without its scale or markers for no value, as this "
+            "study's first release read Zarr. Start a new study to have them applied."
+        )
+    parts = slices(array, None if as_stored else packing)
+    return Rows(head, (batch for part in parts for batch in named_table(part, names).batches()))

@@ -15,6 +15,7 @@ from labelwise.numerics.arrays import Floats, Ints, tiles
 from labelwise.numerics.errors import InputError, LabelwiseError
 from labelwise.storage.records import FORMAT, DamagedError
 from labelwise.storage.study.settings import is_remote
+from labelwise.storage.tables import Packing
 
 _BLOCK_ROWS = 16_384
 _BLOCK_CELLS = 2**19
@@ -159,6 +160,7 @@ class Span:
     stop: int
     columns: tuple[int, ...] | None
     checksums: tuple[int, ...] | None
+    packing: Packing | None
 
     @property
     def start(self) -> int:
@@ -209,7 +211,9 @@ class Span:
             raise DamagedBlockError(url, f"a chunk after row {start} is corrupt") from error
         if self.columns is not None:
             values = np.take(values.reshape(len(values), -1), self.columns, axis=1)
-        values = np.ascontiguousarray(values, dtype=np.float64)
+        values = np.ascontiguousarray(
+            self.packing.unpack(values) if self.packing else values, dtype=np.float64
+        )
         if self.checksums is None:
             return values
         # A missing chunk reads as the fill value without complaint, so every block is checked.
@@ -229,6 +233,8 @@ class BlockArray:
     width: int
     columns: tuple[int, ...] | None = None
     checksums: tuple[int, ...] | None = None
+    # For a user's array that is read where it lies.
+    packing: Packing | None = None
 
     @property
     def block_rows(self) -> int:
@@ -247,6 +253,7 @@ class BlockArray:
                 stop=min(self.rows, (first + step) * self.block_rows),
                 columns=self.columns,
                 checksums=self.checksums and self.checksums[first : first + step],
+                packing=self.packing,
             )
             for first in range(0, blocks, step)
         ]

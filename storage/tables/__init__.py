@@ -6,11 +6,13 @@ from labelwise.storage.tables.schema import Column, Schema, to_raw
 from labelwise.storage.tables.sheet import Sheet, SheetEntry, read_sheet, write_sheet
 from labelwise.storage.tables.table import Batch, Table
 from labelwise.storage.tables.values.options import ReadOptions
+from labelwise.storage.tables.values.packing import Packing
 from labelwise.storage.tables.writer import TableWriter
 
 __all__ = [
     "Batch",
     "Column",
+    "Packing",
     "ReadOptions",
     "Schema",
     "Sheet",

@@ -13,7 +13,7 @@ from labelwise.storage.tables import identifiers
 from labelwise.storage.tables.schema import Column, Kind, Schema, to_raw
 from labelwise.storage.tables.table import Batch, Table
 from labelwise.storage.tables.values import cells
-from labelwise.storage.tables.values.dates import cast_iso, is_date_text
+from labelwise.storage.tables.values.dates import cast_iso, is_date_text, parse_duration
 from labelwise.storage.tables.values.numerals import MARKS, cast_plain, is_numeral, split_unit
 from labelwise.storage.tables.values.options import check_width
 from labelwise.storage.tables.values.vectors import as_vectors
@@ -240,6 +240,12 @@ def _kind_of_text(sample: _Sample, table: Table) -> Kind:
         return "number"
     if cast_iso(text) is not None:
         return "date"
+    spans = [cell for cell in counts.field(0).to_pylist() if not cells.is_missing(cell)]
+    # Times of day are dates, unless one of them runs past a day.
+    if all(parse_duration(cell) is not None for cell in spans) and not all(
+        map(is_date_text, spans)
+    ):
+        return "number"
     kinds: dict[str, Counter[str]] = {}
     for cell, count in zip(counts.field(0).to_pylist(), counts.field(1).to_pylist(), strict=True):
         if not cells.is_missing(cell):

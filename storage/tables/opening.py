@@ -19,7 +19,7 @@ from labelwise.storage.tables.table import Table
 from labelwise.storage.tables.values.options import DETECT, ReadOptions
 
 _TABLE_NAME = re.compile(
-    r"(?!readme|licen[cs]e).*\.((csv|tsv|tab|dat|data|txt)(\.(gz|bz2|xz))?|xls[xmb]?|ods|"
+    r"(?!readme|licen[cs]e).*\.((csv|tsv|tab|dat|data|txt|arff)(\.(gz|bz2|xz))?|xls[xmb]?|ods|"
     r"parquet|pq|npy)",
     re.IGNORECASE,
 )

@@ -15,6 +15,7 @@ from labelwise.storage.tables.table import Batch, Table
 from labelwise.storage.tables.values.cells import MISSING_LEVELS, is_missing, level_of, quoted
 from labelwise.storage.tables.values.numerals import parse_number
 from labelwise.storage.tables.values.options import MAX_LEVELS, DateOrder
+from labelwise.storage.tables.values.packing import Packing
 
 Kind = Literal["number", "category", "date"]
 UNSEEN = -1
@@ -37,6 +38,11 @@ class Schema(BaseModel):
     left_out: dict[str, str] = {}
     # Left out for having no value in the rows that were sampled; later rows may have one.
     empty_so_far: list[str] = []
+    # The pool's markers for no value, which hold for rows to predict too.
+    missing: tuple[str, ...] = ()
+    # For a pool that is an array. A study of format 1 has none, and takes its numbers as stored.
+    packing: Packing | None = None
+    format: int = 1
 
     def lacking(self, table: Table) -> list[str]:
         """The inputs that a table has no column for. A block may come as one column or as many."""

@@ -186,7 +186,11 @@ class Batch:
         if plain is not None:
             return plain
         unit = self.unit(name)
-        return self._each_distinct(name, text, lambda cell: _read_number(cell, name, mark, unit))
+        # One 1:30:00 among plain numbers is a mistake, not 5,400 seconds.
+        durations = not pc.any(pc.match_substring_regex(text, r"^[^:]*\d[^:]*$")).as_py()
+        return self._each_distinct(
+            name, text, lambda cell: _read_number(cell, name, mark, unit, durations=durations)
+        )
 
     def days(self, name: str, *, usual_order: DateOrder | None = None) -> Floats:
         """A column of dates as days since 1970. `usual_order` decides if nothing else does."""
@@ -260,7 +264,9 @@ def _date_or_refusal(days: float | None, name: str) -> float:
     return days
 
 
-def _read_number(cell: str, name: str, mark: Mark | None, unit: str) -> float:
+def _read_number(cell: str, name: str, mark: Mark | None, unit: str, *, durations: bool) -> float:
+    if durations and (seconds := dates.parse_duration(cell)) is not None:
+        return seconds
     measure = numerals.split_unit(cell) if unit else None
     number, divisor = cell, 1
     if measure and measure.unit == unit:
@@ -268,6 +274,10 @@ def _read_number(cell: str, name: str, mark: Mark | None, unit: str) -> float:
         number, divisor = measure.number, 100 if unit == "%" else 1
     elif unit == "%" and numerals.parse_number(cell, mark or "."):
         raise _BadCellError("lacks the % sign of the cells around it. Add it.")
+    elif not unit and cell.rstrip().endswith("%"):
+        raise _BadCellError(
+            "has a % sign, and the cells around it have none. Write them all the same way."
+        )
     value = numerals.parse_number(number, mark or ".")
     if value is not None and mark is not None:
         return value / divisor

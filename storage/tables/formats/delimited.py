@@ -14,6 +14,7 @@ from pyarrow import csv as arrow_csv
 
 from labelwise.numerics.arrays import Ints
 from labelwise.numerics.errors import InputError
+from labelwise.storage.tables.formats.arff import is_arff, open_arff
 from labelwise.storage.tables.formats.decoding import encoding_of, read_blocks
 from labelwise.storage.tables.formats.dialect import (
     SPACES,
@@ -22,15 +23,19 @@ from labelwise.storage.tables.formats.dialect import (
     declared_separator,
     detect_dialect,
     split_rows,
+    with_whole_names,
 )
 from labelwise.storage.tables.formats.footer import without_footer
-from labelwise.storage.tables.formats.layout import HEAD_ROWS, Layout, Row, find_layout
-from labelwise.storage.tables.formats.parts import Chunk, Part, Request, numbered
+from labelwise.storage.tables.formats.layout import HEAD_ROWS, Layout, find_layout
+from labelwise.storage.tables.formats.parts import Chunk, Part, Request, Row, numbered
+from labelwise.storage.tables.formats.stacked import without_repeated_headers
 from labelwise.storage.tables.values.cells import quoted, to_mask
 from labelwise.storage.tables.values.options import MAX_CELL_LENGTH
 
 BLOCK_BYTES = 4 << 20
-_HEAD_BYTES = 1 << 18
+_HEAD_BYTES, _HEAD_LINES = 1 << 18, 10_000
+_MOST_BLANK_LINES = 10_000_000
+_FILLED_LINE = re.compile(rb"\S.*")
 _NOT_A_TABLE = re.compile(r'\s*(<[?!]|<html|<table|%PDF|\{\s*"|\[\s*[\[{])', re.IGNORECASE)
 _CONTROL = re.compile(r"[\x01-\x08\x0e-\x19]")
 
@@ -38,6 +43,8 @@ _CONTROL = re.compile(r"[\x01-\x08\x0e-\x19]")
 def open_delimited(path: Path, name: str, request: Request) -> Part:
     encoding = request.options.encoding or encoding_of(path, name, request)
     lines = _head_lines(path, name, encoding)
+    if is_arff(lines):
+        return open_arff(path, name, encoding, request)
     dialect = detect_dialect(lines, request.options)
     if declared_separator(lines[0]):
         lines[0] = ""
@@ -49,13 +56,17 @@ def open_delimited(path: Path, name: str, request: Request) -> Part:
     except OpenQuoteError:
         if not rows:
             raise
+    if dialect.separator == SPACES:
+        rows = with_whole_names(rows, lines)
     row_names = dialect.separator in (SPACES, "\t") and request.on_long_row is None
     layout = find_layout(name, rows, request, unit="line", row_names=row_names)
     reader = _Reader(path, name, encoding, request, dialect, layout)
     return Part(
         name,
         layout.names.columns,
-        lambda: without_footer(reader.chunks(), request),
+        lambda: without_footer(
+            without_repeated_headers(reader.chunks(), layout.names.columns, request), request
+        ),
         layout.has_header,
         layout.names.unnamed,
         dialect.separator,
@@ -66,7 +77,10 @@ def _head_lines(path: Path, name: str, encoding: str) -> list[str]:
     head = b""
     for block in read_blocks(path, name, encoding, size=_HEAD_BYTES):
         head += block
-        if head.count(b"\n") >= HEAD_ROWS or (len(head) > 1 << 20 and head.count(b"\n") > 20):
+        filled = len(_FILLED_LINE.findall(head))
+        if filled >= HEAD_ROWS or (len(head) > 1 << 20 and filled > 20):
+            break
+        if head.count(b"\n") > _HEAD_LINES:
             break
     text = head.decode()
     start = text[:4096]
@@ -74,7 +88,14 @@ def _head_lines(path: Path, name: str, encoding: str) -> list[str]:
         raise InputError(
             f"{name} is not a table that can be read. Save it as CSV, .xlsx, Parquet or .npy."
         )
-    return text.split("\n")[:-1][: 50 * HEAD_ROWS] or [""]
+    lines = text.split("\n")[:-1][:_HEAD_LINES]
+    if lines and not "".join(lines).strip():
+        extent = f"its first {_HEAD_LINES:,}" if len(lines) == _HEAD_LINES else "all its"
+        raise InputError(
+            f"{name} is empty: {extent} lines are blank. Save the table again, with its rows and "
+            "without the blank lines."
+        )
+    return lines or [""]
 
 
 @dataclass(frozen=True)
@@ -94,7 +115,7 @@ class _Reader:
     def chunks(self) -> Iterator[Chunk]:
         # Wide tables take larger blocks, since each column of each block has a fixed cost.
         size = BLOCK_BYTES * min(1 + self.layout.row_width // 250, 6)
-        line, rest = 1, b""
+        line, rest, blank = 1, b"", 0
         for block in read_blocks(self.path, self.name, self.encoding, size=size):
             block, rest = rest + block, b""
             if line < self.layout.first_line:
@@ -102,6 +123,14 @@ class _Reader:
                 line += len(skipped)
             count = block.count(b"\n")
             if not count:
+                continue
+            if block.isspace():
+                line, blank = line + count, blank + count
+                if blank > _MOST_BLANK_LINES:
+                    raise InputError(
+                        f"{self.name} has over {_MOST_BLANK_LINES:,} blank lines, which is the "
+                        "limit. Save the table again without them."
+                    )
                 continue
             chunk = self._parse_regular(block, line, count)
             if chunk is None:

@@ -9,7 +9,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from labelwise.numerics.errors import InputError
-from labelwise.storage.tables.formats.layout import HEAD_ROWS, Row
+from labelwise.storage.tables.formats.layout import HEAD_ROWS
+from labelwise.storage.tables.formats.parts import Row
 from labelwise.storage.tables.values.cells import is_missing
 from labelwise.storage.tables.values.numerals import is_numeral
 from labelwise.storage.tables.values.options import MAX_CELL_LENGTH, ReadOptions
@@ -19,6 +20,8 @@ SPACES = " "
 _SEPARATORS = ("\t", ";", "|", ",")
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*', re.IGNORECASE)
 _COMMA_DECIMAL = re.compile(r"\s*[-+]?[\d.]+(,\d+)?([eE][-+]?\d+)?\s*")
+# Names end at a wide gap, or else at any gap that no unit follows.
+_NAME_GAPS = (re.compile(r"\s{2,}|\t"), re.compile(r"(?<![@\s])\s+(?![\s(\[@])"))
 
 
 class Dialect(NamedTuple):
@@ -138,11 +141,43 @@ def _detect(lines: Sequence[str], options: ReadOptions) -> str:
     if spaces.regular >= 0.5 and any(map(is_numeral, spaces.cells)):
         # Spaces also win where tabs line the columns up, or the commas are decimal marks.
         tidier = not trial.all_numbers or spaces.regular == 1 > trial.regular
-        if not splits or (spaces.all_numbers and tidier):
+        mixed = best == "\t" and spaces.regular > 0.8 and _holds_runs(trial)
+        if not splits or mixed or (spaces.all_numbers and tidier):
             return SPACES
     if not splits or (best == "," and _is_one_column(trial, options)):
         return "," if trials[","].width == 1 else ";"
     return best
+
+
+def _holds_runs(trial: _Trial) -> bool:
+    """Whether many rows have a cell that is really several, with spaces between its numbers."""
+
+    def is_run(cell: str) -> bool:
+        words = cell.split()
+        numbers = sum(map(is_numeral, words))
+        return not is_numeral(cell) and numbers > 1 and numbers >= len(words) - 1
+
+    rows = trial.rows[-40:]
+    return 4 * sum(any(map(is_run, row[:50])) for row in rows) > len(rows)
+
+
+def with_whole_names(rows: list[Row], lines: Sequence[str]) -> list[Row]:
+    """Between spaces, keep a name like T (K) whole, if that gives one name for each column."""
+    data = next(
+        (i for i, row in enumerate(rows) if not row.is_comment and any(map(is_numeral, row.cells))),
+        0,
+    )
+    width = Counter(len(row.cells) for row in rows[data:]).most_common(1)[0][0] if data else 0
+    mended = list(rows)
+    for index, row in enumerate(rows[:data]):
+        sign = row.cells[:1] if row.cells[0] in ("#", "%") else []
+        line = lines[row.line - 1].strip()[len(sign) :].strip()
+        if len(row.cells) - len(sign) > width > 1 and '"' not in line:
+            splits = (gap.split(line) for gap in _NAME_GAPS)
+            names = next((names for names in splits if len(names) == width), None)
+            if names and not names[0].endswith(":"):
+                mended[index] = Row(row.line, [*sign, *names])
+    return mended
 
 
 def _is_one_column(trial: _Trial, options: ReadOptions) -> bool:

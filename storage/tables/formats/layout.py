@@ -7,7 +7,8 @@ from itertools import islice, pairwise
 from typing import NamedTuple
 
 from labelwise.numerics.errors import InputError
-from labelwise.storage.tables.formats.parts import Names, Request, name_columns, numbered
+from labelwise.storage.tables.formats.parts import Names, Request, Row, name_columns, numbered
+from labelwise.storage.tables.formats.stacked import another_block, refuse_plates
 from labelwise.storage.tables.values.cells import fold, is_missing
 from labelwise.storage.tables.values.dates import is_date_text
 from labelwise.storage.tables.values.numerals import is_numeral, parse_number, split_unit
@@ -20,24 +21,6 @@ _UNIT = re.compile(
     r"|(?i:t|h|c|hrs?|hours?|min|sec|days?|years?|deg ?[cf]?|rad|rpm|pp[mb]|psi|lbs?|in|ft|mph"
     r"|pcs|ohms?|usd|eur|gbp|[$€£-])"
 )
-
-
-class Row(NamedTuple):
-    """A row that is not empty, and its line in the file."""
-
-    line: int
-    cells: list[str]
-
-    @property
-    def filled(self) -> list[str]:
-        return [cell.strip() for cell in self.cells if cell.strip()]
-
-    @property
-    def is_comment(self) -> bool:
-        return self.cells[0].lstrip().startswith(("#", "%", "```"))
-
-    def cell(self, position: int) -> str:
-        return self.cells[position].strip() if position < len(self.cells) else ""
 
 
 class Layout(NamedTuple):
@@ -219,6 +202,26 @@ class _Head:
         several = 1 < len(row.filled) <= self.width
         return several and not row.is_comment and not any(map(is_value, row.filled))
 
+    def next_header(self, at: int) -> Row | None:
+        """A later row of names, set apart by an empty line or a title, with values below it."""
+        for above, row, below in zip(
+            self.rows[at + 1 :], self.rows[at + 2 :], self.rows[at + 3 :], strict=False
+        ):
+            apart = row.line - above.line > 1 or len(above.filled) == 1 < self.fullness
+            names = len(row.filled) > 1 and not any(
+                is_value(c) or is_missing(c, self.missing) for c in row.filled
+            )
+            if (
+                apart
+                and names
+                and self.typed
+                and not row.is_comment
+                and any(map(is_value, below.filled))
+                and len(below.filled) >= len(row.filled) - 1
+            ):
+                return row
+        return None
+
     def first_data_row(self) -> int:
         return next((i for i, row in enumerate(self.rows) if not self.is_title(row)), 0)
 
@@ -230,6 +233,7 @@ def find_layout(
     if not rows:
         raise InputError(f"{source} is empty. Save the table again, with its rows.")
     check_width(source, max(len(row.cells) for row in rows))
+    refuse_plates(source, rows, unit)
     head = _Head(rows, request)
     wanted = request.options.header
     at = None if wanted is False else head.header(certain=bool(wanted))
@@ -250,7 +254,12 @@ def find_layout(
         request.notify(
             f"{source}: took {unit} {rows[at].line} as the header. If it is data, give --no-header."
         )
+    if not request.on_long_row and (again := head.next_header(at)):
+        raise another_block(f"{source} {unit} {again.line}", again.filled[0])
     header, data = _uncommented(rows[at].cells, head.width), rows[at + 1 :]
+    # "% yield" is a name, unless the lines above it are comments too.
+    if at and (sign := rows[at - 1].cell(0)[:1]) in ("#", "%") and header == rows[at].cells:
+        header = [header[0].removeprefix(sign), *header[1:]]
     first_line = rows[at].line + 1 + sum(cell.count("\n") for cell in header if unit == "line")
     if len(data) > 1 and head.is_units(data[0]):
         request.notify(f"{source}: skipped {unit} {data[0].line}, which holds units.")

@@ -69,6 +69,24 @@ class Part:
     index: frozenset[str] = frozenset()
 
 
+class Row(NamedTuple):
+    """A row that is not empty, and its line in the file."""
+
+    line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell.strip() for cell in self.cells if cell.strip()]
+
+    @property
+    def is_comment(self) -> bool:
+        return self.cells[0].lstrip().startswith(("#", "%", "```"))
+
+    def cell(self, position: int) -> str:
+        return self.cells[position].strip() if position < len(self.cells) else ""
+
+
 class Names(NamedTuple):
     columns: list[str]
     unnamed: frozenset[str]

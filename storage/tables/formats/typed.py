@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -81,8 +82,16 @@ def _counted(batches: Iterator[pa.RecordBatch], name: str, columns: list[str]) -
     for cells in batches:
         stop = start + len(cells)
         if stop > start:
-            yield Chunk(cells.rename_columns(columns), f"{name} row", np.arange(start, stop))
+            plain = pa.record_batch(list(map(_without_views, cells.columns)), names=columns)
+            yield Chunk(plain, f"{name} row", np.arange(start, stop))
         start = stop
+
+
+def _without_views(column: pa.Array) -> pa.Array:
+    """Polars keeps text as string views, which few of Arrow's functions take."""
+    if pa.types.is_dictionary(column.type):
+        return pa.DictionaryArray.from_arrays(column.indices, _without_views(column.dictionary))
+    return column.cast(pa.string()) if pa.types.is_string_view(column.type) else column
 
 
 def open_npy(path: Path, name: str, request: Request) -> Part:
@@ -138,12 +147,18 @@ def _pack_array(array: NDArray[Any], name: str, column: str) -> Packed:
 
 
 def open_frame(data: Any, request: Request) -> Part:
+    if hasattr(type(data), "npartitions") and hasattr(type(data), "to_parquet"):
+        return _open_partitions(data, request)
+    # A series, a Polars query, an xarray data set and a SciPy sparse matrix, in that order.
+    for method in ("to_frame", "collect", "to_dataframe", "toarray"):
+        if hasattr(type(data), method) and not hasattr(type(data), "to_masked_array"):
+            data = getattr(data, method)()
     pandas = sys.modules.get("pandas")
-    if pandas and isinstance(data, pandas.Series):
-        data = data.to_frame()
     if pandas and isinstance(data, pandas.DataFrame):
         return _open_pandas(data, request)
     try:
+        if isinstance(data, list) and data and isinstance(data[0], dict):
+            data = {key: [row.get(key) for row in data] for key in data[0]}
         if isinstance(data, dict) or hasattr(data, "__arrow_c_stream__"):
             return _open_arrow(pa.table(data), request)
         # Left to NumPy, one word in a list of rows would turn every number into text.
@@ -186,6 +201,23 @@ def _open_arrow(table: pa.Table, request: Request) -> Part:
     )
 
 
+def _open_partitions(frame: Any, request: Request) -> Part:
+    """A Dask data frame, computed one partition at a time."""
+    frame = frame.to_frame() if frame.ndim == 1 else frame
+    name = "the data frame"
+    names = name_columns(name, [str(label) for label in frame.columns], request)
+
+    def chunks() -> Iterator[Chunk]:
+        start = 0
+        for partition in frame.partitions:
+            rows = partition.compute()
+            for chunk in _open_pandas(rows, request).chunks():
+                yield replace(chunk, positions=chunk.positions + start)
+            start += len(rows)
+
+    return Part(name, names.columns, chunks, unnamed=names.unnamed)
+
+
 def _open_pandas(frame: Any, request: Request) -> Part:
     name = "the data frame"
     names = name_columns(name, [str(label) for label in frame.columns], request)
@@ -204,4 +236,5 @@ def _pack_series(series: Any, name: str, column: str) -> Packed:
         if series.dtype.kind == "c":
             return _pack_array(series.to_numpy(), name, column)
         return pack(series.astype(object).where(series.notna(), None).tolist())
-    return Packed(array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array, None)
+    array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    return Packed(_without_views(array), None)

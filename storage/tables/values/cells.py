@@ -102,6 +102,8 @@ def spell(value: object) -> str:
         return str(int(number)) if number.is_integer() and abs(number) < 1e18 else str(value)
     if isinstance(value, dt.datetime):
         return str(value).removesuffix(" 00:00:00")
+    if isinstance(value, dt.timedelta):
+        return spell(value.total_seconds())
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     return str(value)

@@ -26,6 +26,7 @@ _CLOCK = re.compile(
     r"(?::(?P<second>[0-5]\d(?:[.,]\d+)?))? ?(?P<half>[ap]m)?"
     r" ?(?:z|utc|gmt|(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?$"
 )
+_DURATION = re.compile(r"(?:(-?\d+) days?,? )?([-+]?)(\d+):([0-5]\d):([0-5]\d(?:[.,]\d+)?)")
 _YEAR = r"(?P<year>\d{4}|\d\d)"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _FORMS = tuple(
@@ -85,6 +86,16 @@ def _parse_day(cell: str, order: DateOrder) -> float | None:
         return float(dt.date(year, month, day).toordinal() - _EPOCH)
     except ValueError:
         return None
+
+
+def parse_duration(cell: str) -> float | None:
+    """Seconds, from 30:15:00 as a spreadsheet writes it or 1 days 06:15:00 as pandas does."""
+    found = _DURATION.fullmatch(cell.strip())
+    if found is None:
+        return None
+    days, sign, hours, minutes, rest = found.groups("0")
+    clock = 3600 * int(hours) + 60 * int(minutes) + float(rest.replace(",", "."))
+    return int(days) * _DAY + (-clock if sign == "-" else clock)
 
 
 def is_date_text(cell: str) -> bool:
