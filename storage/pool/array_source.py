@@ -25,7 +25,8 @@ class Rows(NamedTuple):
 
 def is_numeric_array(data: object) -> bool:
     dtype = getattr(data, "dtype", None)
-    return isinstance(dtype, np.dtype) and dtype.kind in "biuf" and not hasattr(data, "index")
+    is_series = hasattr(type(data), "to_frame")
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf" and not is_series
 
 
 def open_users_zarr(url: str) -> Any:
@@ -107,8 +108,8 @@ def open_rows(
     packing = Packing.of(array, options.missing)
     if as_stored and packing != Packing():
         head.notify(
-            f"{location} is read as stored, without its scale or markers for no value, as this "
-            "study's first release read Zarr. Start a new study to have them applied."
+            f"{location} is read as stored, without its scale or markers for no value, as "
+            "Zarr was when this study began. Start a new study to have them applied."
         )
     parts = slices(array, None if as_stored else packing)
     return Rows(head, (batch for part in parts for batch in named_table(part, names).batches()))

@@ -160,7 +160,7 @@ class Span:
     stop: int
     columns: tuple[int, ...] | None
     checksums: tuple[int, ...] | None
-    packing: Packing | None
+    packing: Packing | None = None
 
     @property
     def start(self) -> int:

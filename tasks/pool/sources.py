@@ -25,6 +25,8 @@ from labelwise.storage.study.settings import Settings
 from labelwise.storage.tables import (
     Batch,
     Column,
+    Packing,
+    ReadOptions,
     Schema,
     Table,
     frame_table,
@@ -72,14 +74,14 @@ def choose_columns(table: Table, settings: Settings, *, schema: Schema | None = 
     named_id = settings.id or (ROW_ID if table.has(ROW_ID) else None)
     id_column = table.find(named_id) if named_id else None
     cost = table.find(settings.cost) if settings.cost else None
-    features = [table.find(name) for name in settings.features]
-    not_inputs = [*targets, *map(table.find, settings.ignore), *filter(None, [id_column])]
-    if cost and cost not in features:
+    features = table.select(settings.features)
+    not_inputs = [*targets, *table.select(settings.ignore), *filter(None, [id_column])]
+    if cost and cost not in [table.find(name) for name in settings.features if table.has(name)]:
         not_inputs.append(cost)
     if schema is None:
         schema = infer_schema(
             table,
-            features=features,
+            features=settings.features,
             exclude=not_inputs,
             categorical=settings.categorical,
             numeric=settings.numeric,
@@ -97,6 +99,7 @@ def choose_columns(table: Table, settings: Settings, *, schema: Schema | None = 
                 f"The pool has no column {target!r}, and {near!r} is an input. If you meant "
                 f"--target {near!r}, give that before labelling."
             )
+    schema.missing, schema.format = tuple(settings.missing), 2
     if cost:
         schema.columns.append(Column(name=cost, kind="number"))
     return PoolRecord(
@@ -110,6 +113,11 @@ def choose_columns(table: Table, settings: Settings, *, schema: Schema | None = 
     )
 
 
+def _is_format_1(record: PoolRecord | None) -> bool:
+    """Such a study took frames and arrays as stored, and must find the same values again."""
+    return record is not None and Schema.model_validate(record.table_schema).format == 1
+
+
 class TableSource:
     """A file, a folder of files or a data frame, streamed into the study."""
 
@@ -118,7 +126,8 @@ class TableSource:
     ) -> None:
         self._work, self._settings = work, settings
         if frame is not None:
-            self._root, self.table = Path(), frame_table(frame)
+            options = ReadOptions() if _is_format_1(earlier) else read_options(settings)
+            self._root, self.table = Path(), frame_table(frame, options)
             return
         self._root = Path(work.study.locate(str(settings.pool)))
         named = [*settings.target, *settings.features, *settings.ignore, settings.id, settings.cost]
@@ -149,14 +158,15 @@ class TableSource:
 
     def store(self, generation: int, earlier: PoolRecord | None) -> PoolRecord:
         record = earlier.model_copy(deep=True) if earlier else self.describe()
-        stored = [column["name"] for column in record.table_schema["columns"]]
+        columns = Schema.model_validate(record.table_schema).columns
+        stored, blocks = {column.name for column in columns}, {column.block for column in columns}
         size = sum(file.size for file in self.files(digests=False))
         record.text_columns = [
             name
             for name in record.columns
             if name == record.id_column
             or (
-                (self.table.files and self.table.has(name))
+                (self.table.files and self.table.has(name) and name not in blocks)
                 and (size <= ALL_TEXT_BYTES or name not in stored)
             )
         ]
@@ -182,7 +192,7 @@ class TableSource:
                     advance(len(batch))
 
             url = self._work.study.array_url(values_name(generation))
-            record.rows = write_values(url, len(stored), parts())
+            record.rows = write_values(url, len(columns), parts())
         if record.id_column and (twice := cells.repeated_id(record.id_column)) is not None:
             raise InputError(
                 f"The id {twice!r} stands on more than one row of column {record.id_column!r}. "
@@ -200,7 +210,7 @@ class TableSource:
 
 def own_targets(table: Table, settings: Settings) -> list[str]:
     """The targets that the pool has a column for, unless --ignore hides it."""
-    hidden = {table.find(name) for name in settings.ignore}
+    hidden = table.select(settings.ignore)
     return [name for name in settings.target if table.has(name) and table.find(name) not in hidden]
 
 
@@ -245,7 +255,7 @@ class ArraySource:
         self, study: Study, settings: Settings, array: Any, url: str | None = None
     ) -> None:
         self._study, self._settings, self._url = study, settings, url
-        self._array = array_source.open_users_zarr(url) if url else array
+        self._array = array_source.open_users_zarr(url) if url else array_source.sliceable(array)
         self._names = array_source.column_names(self._array)
 
     def describe(self) -> PoolRecord:
@@ -258,6 +268,7 @@ class ArraySource:
         table = array_source.named_table(np.zeros((1, len(self._names))), self._names)
         table.name = self._url or "The array"
         schema = Schema(columns=[Column(name=name, kind="number") for name in self._names])
+        schema.packing = Packing.of(self._array, settings.missing)
         record = choose_columns(table, settings, schema=schema)
         used = [column["name"] for column in record.table_schema["columns"]]
         record.origin, record.id_column = ("zarr" if self._url else "memory"), None
@@ -277,10 +288,13 @@ class ArraySource:
 
     def parts(self, record: PoolRecord) -> Iterator[Floats]:
         columns = record.zarr_columns or []
-        return (np.take(part, columns, axis=1) for part in array_source.slices(self._array))
+        parts = array_source.slices(self._array, Schema.model_validate(record.table_schema).packing)
+        return (np.take(part, columns, axis=1) for part in parts)
 
     def store(self, generation: int, earlier: PoolRecord | None) -> PoolRecord:
         record = self.describe()
+        if earlier and _is_format_1(earlier):
+            record.table_schema = earlier.table_schema
         if self._url is None:
             url = self._study.array_url(values_name(generation))
             write_values(url, len(record.zarr_columns or []), self.parts(record))

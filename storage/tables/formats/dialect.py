@@ -163,11 +163,10 @@ def _holds_runs(trial: _Trial) -> bool:
 
 def with_whole_names(rows: list[Row], lines: Sequence[str]) -> list[Row]:
     """Between spaces, keep a name like T (K) whole, if that gives one name for each column."""
-    data = next(
-        (i for i, row in enumerate(rows) if not row.is_comment and any(map(is_numeral, row.cells))),
-        0,
-    )
-    width = Counter(len(row.cells) for row in rows[data:]).most_common(1)[0][0] if data else 0
+    widths = Counter(len(row.cells) for row in rows[len(rows) // 2 :] if not row.is_comment)
+    width = widths.most_common(1)[0][0] if widths else 0
+    fitting = (i for i, row in enumerate(rows) if len(row.cells) == width and not row.is_comment)
+    data = next((i for i in fitting if any(map(is_numeral, rows[i].cells))), 0)
     mended = list(rows)
     for index, row in enumerate(rows[:data]):
         sign = row.cells[:1] if row.cells[0] in ("#", "%") else []

@@ -204,21 +204,12 @@ class _Head:
 
     def next_header(self, at: int) -> Row | None:
         """A later row of names, set apart by an empty line or a title, with values below it."""
-        for above, row, below in zip(
-            self.rows[at + 1 :], self.rows[at + 2 :], self.rows[at + 3 :], strict=False
-        ):
+        rows = self.rows[at + 1 :]
+        for above, row, below in zip(rows, rows[1:], rows[2:], strict=False):
             apart = row.line - above.line > 1 or len(above.filled) == 1 < self.fullness
-            names = len(row.filled) > 1 and not any(
-                is_value(c) or is_missing(c, self.missing) for c in row.filled
-            )
-            if (
-                apart
-                and names
-                and self.typed
-                and not row.is_comment
-                and any(map(is_value, below.filled))
-                and len(below.filled) >= len(row.filled) - 1
-            ):
+            if not apart or row.is_comment or len(row.filled) < 2 or not self.words(row):
+                continue
+            if any(map(is_value, below.filled)) and not any(map(is_value, row.filled)):
                 return row
         return None
 

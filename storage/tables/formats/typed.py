@@ -149,16 +149,21 @@ def _pack_array(array: NDArray[Any], name: str, column: str) -> Packed:
 def open_frame(data: Any, request: Request) -> Part:
     if hasattr(type(data), "npartitions") and hasattr(type(data), "to_parquet"):
         return _open_partitions(data, request)
-    # A series, a Polars query, an xarray data set and a SciPy sparse matrix, in that order.
-    for method in ("to_frame", "collect", "to_dataframe", "toarray"):
-        if hasattr(type(data), method) and not hasattr(type(data), "to_masked_array"):
+    if hasattr(type(data), "data_vars"):
+        # The coordinates of an xarray data set are columns too.
+        data = data.to_dataframe().reset_index([name for name in data.dims if name in data.coords])
+    # A series, a Polars query, and a SciPy sparse matrix.
+    for method in ("to_frame", "collect", "toarray"):
+        if hasattr(type(data), method):
             data = getattr(data, method)()
+    if isinstance(data, list) and data and isinstance(data[0], dict):
+        from pandas import DataFrame
+
+        data = DataFrame(data)
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(data, pandas.DataFrame):
         return _open_pandas(data, request)
     try:
-        if isinstance(data, list) and data and isinstance(data[0], dict):
-            data = {key: [row.get(key) for row in data] for key in data[0]}
         if isinstance(data, dict) or hasattr(data, "__arrow_c_stream__"):
             return _open_arrow(pa.table(data), request)
         # Left to NumPy, one word in a list of rows would turn every number into text.
