@@ -245,15 +245,15 @@ class BlockArray:
         blocks = -(-self.rows // self.block_rows)
         step = max(1, min(blocks // 32, _SPAN_CELLS // (self.block_rows * self.width)))
         handle = Handle(self.url)
-        return [
-            Span(
-                handle=handle,
-                first_block=first,
-                block_rows=self.block_rows,
-                stop=min(self.rows, (first + step) * self.block_rows),
-                columns=self.columns,
-                checksums=self.checksums and self.checksums[first : first + step],
-                packing=self.packing,
-            )
-            for first in range(0, blocks, step)
-        ]
+        return [self.span(first, step, handle) for first in range(0, blocks, step)]
+
+    def span(self, first: int, blocks: int = 1, handle: Handle | None = None) -> Span:
+        return Span(
+            handle=handle or Handle(self.url),
+            first_block=first,
+            block_rows=self.block_rows,
+            stop=min(self.rows, (first + blocks) * self.block_rows),
+            columns=self.columns,
+            checksums=self.checksums and self.checksums[first : first + blocks],
+            packing=self.packing,
+        )
