@@ -40,8 +40,8 @@ def encoding_of(path: Path, name: str, request: Request) -> str:
         sample = next((piece for piece in pieces if not piece.isascii()), first)
         while not sample[-1:].isascii() and (more := stream.read(4096)):
             sample += more
-    # The usual threshold is for prose, and turns down tables that are mostly punctuation.
-    found = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=10).best()
+    # The defaults judge whether text reads like prose, which a table's cells seldom do.
+    found = from_bytes(sample, steps=1, chunk_size=32, threshold=10, cp_isolation=_ENCODINGS).best()
     if found is None:
         raise InputError(f"{name} is not a table that can be read. {_REMEDY}")
     if found.encoding == "cp1252":

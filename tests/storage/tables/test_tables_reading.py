@@ -204,6 +204,12 @@ def test_a_first_accent_is_read_however_late_it_comes(saved, encoding, position)
     assert last.text("kind")[-1].as_py().endswith("bé")
 
 
+@pytest.mark.parametrize("word", ["颗廉赴伶颗", "Δp", "−3 µm"])
+def test_utf_8_need_not_read_like_prose(saved, word):
+    schema, _ = ingest(open_table(saved("x,load,kind\n" + f"1.5,20,steel\n2.5,30,{word}\n" * 4)))
+    assert schema.columns[2].levels == ["steel", word]
+
+
 def test_limits_are_stated(saved):
     with pytest.raises(InputError, match="limit is 20,000"):
         open_table(saved(",".join(["1"] * (MAX_COLUMNS + 1))))
