@@ -139,3 +139,13 @@ def test_a_format_1_pool_in_memory_keeps_its_values(job_of, tmp_path, form):
     record = open_source(job, earlier).store(0, earlier)
     record.checksums = []
     assert_array_equal(pool_array(job.study, record).spans()[0].take(np.arange(4)), MARKED)
+
+
+def test_a_counter_that_was_an_input_stays_one(job_of, tmp_path):
+    frame = pd.DataFrame({"entry": range(12), "x": np.cos(range(12))})
+    assert len(prepare_pool(job_of(tmp_path / "new", frame)).schema.columns) == 1
+    job = job_of(tmp_path / "old", frame)
+    earlier = prepare_pool(job).record
+    earlier.table_schema = {"columns": [{"name": name, "kind": "number"} for name in frame]}
+    source = open_source(job, earlier)
+    assert_array_equal(next(source.parts(source.store(1, earlier))), frame)
