@@ -15,6 +15,7 @@ from labelwise.storage.study.outcome import Outcome
 from labelwise.storage.tables import Schema
 from labelwise.tasks.model.families.fixed import BasisFit
 from labelwise.tasks.model.fitting import TargetFit
+from labelwise.tasks.model.observations import Observations
 from labelwise.tasks.scoring.bases import OwnBasis, polynomial_basis
 
 _TILE_CELLS = 2**20
@@ -44,6 +45,8 @@ class StoredModel:
     rows: Ints
     # Whether to predict with the recovered networks in place of the fits.
     by_network: bool = False
+    # None in a model of format 1.
+    observations: Observations | None = None
 
     @property
     def targets(self) -> list[str]:
@@ -121,6 +124,8 @@ def save_model(path: Path, model: StoredModel) -> None:
     for index, (fit, net) in enumerate(zip(model.fits, model.networks, strict=True)):
         arrays |= nest(f"{index}/fit", fit.to_arrays())
         arrays |= nest(f"{index}/network", {"W": net.W, "b": net.b, "a": net.a})
+    if model.observations:
+        arrays |= nest("observations", model.observations.to_arrays())
     write_arrays(path, header, arrays)
 
 
@@ -142,4 +147,5 @@ def load_model(path: Path) -> StoredModel:
             for index, scalars in enumerate(header["networks"])
         ],
         rows=arrays["rows"],
+        observations=Observations.from_arrays(unnest("observations", arrays)),
     )
