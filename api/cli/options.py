@@ -38,6 +38,8 @@ COLUMNS = {
 TARGETS = {
     "bounds": _Option(_NAMES, "'NAME=LOW..HIGH'", "What a target can be. An end may be left out."),
     "log": _Option(_NAMES, "NAME", "Model a positive target by its logarithm."),
+    "classes": _Option(_NAMES, "A,B,C", "The target is one of these. NAME=A,B,C names the target."),
+    "curve": _Option(_NAMES, "NAME", "The target is a curve, such as a time series or a spectrum."),
 }
 GOAL = {
     "maximize": _Option(_NAMES, "NAME", "Find the rows where this target is highest."),
@@ -59,6 +61,14 @@ LABELS = {
     "parallel": _Option(int, "N", "Calls at a time: 1, or one for each Dask worker thread."),
     "timeout": _Option(float, "SECONDS", "End a call that takes longer."),
     "retries": _Option(int, "N", "Further tries before a failed row is replaced; 1 by default."),
+}
+SIMULATOR = {
+    "template": _Option(_NAMES, "FILE", "An input deck, filled in for each row in its own folder."),
+    "read": _Option(_NAMES, "'NAME=FILE:REGEX'", "Take a target from a file in that folder."),
+    "submit": _Option(str, "slurm", "Send the commands to a queue; a later run collects them."),
+}
+PEOPLE = {
+    "show": _Option(_NAMES, "NAMES", "The columns that people see, on the sheet and the page."),
 }
 METHOD = {
     "family": _Option(str, "NAME", "auto (the default), linear, polynomial, network or kernel."),
@@ -96,7 +106,8 @@ _PANELS = {
     "Pool": POOL | COLUMNS | TARGETS,
     "Goal (by default, a low error over the whole pool)": GOAL,
     "Budget": BUDGET,
-    "Labels (with no source, people fill in a sheet)": LABELS,
+    "Labels (with no source, people fill in a sheet)": LABELS | PEOPLE,
+    "Simulators": SIMULATOR,
     "Method": METHOD,
     "Reading files (detected unless given)": READING,
     "Compute": COMPUTE | STORAGE,

@@ -84,6 +84,8 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
 
     bounds: Annotated[tuple[str, ...], BeforeValidator(_as_bounds)] = ()
     log: Names = ()
+    classes: Names = ()
+    curve: Names = ()
 
     maximize: Names = ()
     minimize: Names = ()
@@ -101,6 +103,12 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     parallel: Count | None = None
     timeout: Positive | None = None
     retries: Annotated[int, Field(ge=0)] = 1
+
+    template: Names = ()
+    read: Names = ()
+    submit: Literal["slurm"] | None = None
+
+    show: Names = ()
 
     family: Family = "auto"
     degree: Count | None = None
