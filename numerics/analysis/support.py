@@ -7,12 +7,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from labelwise.numerics.arrays import Bools, Floats, tiles
+from labelwise.numerics.arrays import Bools, Floats, Ints, tiles
 
 _ANCHORS = 256
 _TILE_ROWS = 1024
 _RANGE_MARGIN = 0.02
 _RIDGE = 0.01
+_LEFT_OUT_ROWS = 2048
+# The share of rows like the pool's that each of the two limits may flag.
+_FALSE_ALARMS = 0.015
+_SLACK = 1.25
 
 
 @dataclass(frozen=True)
@@ -26,15 +30,24 @@ class Support:
 
     @classmethod
     def fit(cls, labelled: Floats, reference: Floats) -> Self:
+        """Both limits leave room for new rows like the reference's, judged by leaving each out.
+
+        With many inputs, nearly every new row is extreme in some way that no known row is.
+        """
         rows = np.vstack([reference, labelled])
         low, high = rows.min(axis=0), rows.max(axis=0)
-        margin = (high - low) * max(_RANGE_MARGIN, 2 / len(rows)) + 1e-9
-        centred = reference - reference.mean(axis=0)
+        margin = (high - low) * max(_RANGE_MARGIN, 2 / len(rows), _usual_overshoot(reference))
+        # An input that varies in the pool but not here is rare, and is left to the distance.
+        margin[low == high] = np.inf
+        centre = reference.mean(axis=0)
+        centred = reference - centre
         variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
         whitening = axes / np.sqrt(np.maximum(variances, 0) + _RIDGE)
         points = rows @ whitening
-        anchors, radius = _cover(points, min(_ANCHORS, 1 + len(rows) // 8))
-        return cls(np.array([low - margin, high + margin]), whitening, anchors, 1.25 * radius)
+        chosen, cover = _cover(points, min(_ANCHORS, 1 + len(rows) // 8))
+        distances = _left_out_distances(points - centre @ whitening, chosen, len(reference))
+        radius = max(_SLACK * cover, float(np.quantile(distances, 1 - _FALSE_ALARMS)))
+        return cls(np.array([low - margin, high + margin]), whitening, points[chosen], radius)
 
     def excludes(self, Z: Floats) -> Bools:
         outside: Bools = np.asarray(((self.bounds[0] > Z) | (self.bounds[1] < Z)).any(axis=1))
@@ -61,7 +74,7 @@ class Support:
         return cls(arrays["bounds"], arrays["whitening"], arrays["anchors"], radius)
 
 
-def _cover(points: Floats, count: int) -> tuple[Floats, float]:
+def _cover(points: Floats, count: int) -> tuple[Ints, float]:
     """Farthest-point anchors, and the distance within which every point has one."""
     norms = np.einsum("ij,ij->i", points, points)
     nearest = np.full(len(points), np.inf)
@@ -69,4 +82,33 @@ def _cover(points: Floats, count: int) -> tuple[Floats, float]:
     for _ in range(count):
         chosen.append(int(np.argmax(nearest)))
         nearest = np.minimum(nearest, norms - 2 * (points @ points[chosen[-1]]) + norms[chosen[-1]])
-    return points[chosen], float(np.sqrt(max(nearest.max(), 0.0)))
+    return np.array(chosen), float(np.sqrt(max(nearest.max(), 0.0)))
+
+
+def _usual_overshoot(reference: Floats) -> float:
+    """How far all but a few rows stray past the others' range in any input, as a share of it."""
+    if len(reference) < 3:
+        return 0.0
+    overshoots = np.zeros(len(reference))
+    for values in (reference, -reference):
+        ranked = np.partition(values, -2, axis=0)
+        others = ranked[-2] - values.min(axis=0)
+        excess = (ranked[-1] - ranked[-2]) / np.where(others > 0, others, np.inf)
+        np.maximum.at(overshoots, values.argmax(axis=0), excess)
+    return float(np.quantile(overshoots, 1 - _FALSE_ALARMS, method="lower"))
+
+
+def _left_out_distances(points: Floats, chosen: Ints, count: int) -> Floats:
+    """Distances to the nearest other anchor, had the whitening not seen the row itself.
+
+    The first `count` of the centred `points` are those that it saw. By Sherman and Morrison,
+    leaving x out adds (vᵀx)² / (count − ‖x‖²) to the squared length of any v.
+    """
+    own, anchors = points[: min(count, _LEFT_OUT_ROWS)], points[chosen]
+    norms, products = np.einsum("ij,ij->i", own, own)[:, None], own @ anchors.T
+    squares = norms - 2 * products + np.einsum("ij,ij->i", anchors, anchors)
+    squares += (norms - products) ** 2 / np.maximum(count - 1 - norms, 1e-9)
+    if len(chosen) > 1:
+        itself = np.flatnonzero(chosen < len(own))
+        squares[chosen[itself], itself] = np.inf
+    return np.asarray(np.sqrt(np.maximum(squares.min(axis=1), 0)))
