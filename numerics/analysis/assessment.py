@@ -1,63 +1,101 @@
 """How good a model is over the pool, judged from held-out residuals at the labelled rows."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from labelwise.numerics.analysis.difficulty import Difficulty
+from labelwise.numerics.analysis.rmse import (
+    Range,
+    estimate_rmse,
+    forecast_rmse,
+    optimism,
+    root_mean_square,
+)
+from labelwise.numerics.analysis.stopping import nearly_all_alike, unlike_the_rest
 from labelwise.numerics.analysis.support import Support
-from labelwise.numerics.arrays import Bools, Floats, RowFunction, stream
+from labelwise.numerics.arrays import Bools, Floats
+from labelwise.numerics.features.target_scale import AS_GIVEN, TargetScale, spans_decades
+from labelwise.numerics.goals.feasibility import FailureRegion
+from labelwise.numerics.models.residuals import residual_sizes
 
 LEVEL = 0.9
 FEWEST_LABELS = 12
+AS_BAD_AS_THE_MEAN = 0.95
 
-_KNOTS = 9
+_FEWEST_UNLIKE = 3
+_FEWEST_EFFECTIVE = 5
 _STRATA = 8
-_RESAMPLES = 400
 
 
 @dataclass(frozen=True)
 class Assessment:
-    """The error over the pool, with a 90% interval; or None for each, and the `reason`."""
+    """The error on new rows like the pool's, with a 90% interval; or None each, and the `reason`.
+
+    Rows in the region of `failures`, a share `left_out` of the pool, count in no figure.
+    """
 
     rmse: float | None
     rmse_low: float | None
     rmse_high: float | None
     reason: str
     spread: float
-    # (3, knots): predictions, and the offsets from them to the interval's two ends.
+    # (3, knots): predictions, and the offsets from them to the interval's two ends, on `scale`.
     band: Floats
     support: Support
+    scale: TargetScale = AS_GIVEN
+    failures: FailureRegion | None = None
+    left_out: float = 0.0
+    labels: int = 0
+    alike: bool = False
+    # The median of |prediction / label − 1|, for a target of many sizes.
+    relative: float | None = None
+    forecast: Range | None = None
 
     def interval(self, Z: Floats, prediction: Floats) -> tuple[Floats, Floats]:
         """90% prediction intervals for rows like the pool's; NaN when there is no estimate."""
-        knots, below, above = self.band
-        return (
-            prediction + np.interp(prediction, knots, below),
-            prediction + np.interp(prediction, knots, above),
-        )
+        (knots, *offsets), middle = self.band, self.scale.forward(prediction)
+        low, high = (self.scale.inverse(middle + np.interp(middle, knots, o)) for o in offsets)
+        return np.minimum(low, prediction), np.maximum(high, prediction)
 
     def extrapolated(self, Z: Floats) -> Bools:
-        """Which rows lie outside what the pool and the labels cover."""
-        return self.support.excludes(Z)
+        """Which rows lie outside what the pool and the labels cover, or where labelling fails."""
+        outside = self.support.excludes(Z)
+        return outside | self.failures.contains(Z) if self.failures else outside
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         errors = [self.rmse, self.rmse_low, self.rmse_high]
+        plain = {name: getattr(self, name) for name in (*_SCALARS, "forecast", "band")}
         return {
             "rmse": np.array([np.nan if error is None else error for error in errors]),
-            "reason": np.array(self.reason),
-            "spread": np.array(self.spread),
-            "band": self.band,
+            **{name: np.asarray(value) for name, value in plain.items() if value is not None},
+            **{f"scale.{name}": array for name, array in self.scale.to_arrays().items()},
             **self.support.to_arrays(),
+            **(self.failures.to_arrays() if self.failures else {}),
         }
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
+        """What format 1 lacks keeps its default."""
         rmse, low, high = (None if np.isnan(error) else float(error) for error in arrays["rmse"])
-        reason, spread = str(arrays["reason"]), float(arrays["spread"])
-        return cls(rmse, low, high, reason, spread, arrays["band"], Support.from_arrays(arrays))
+        scale = {name[6:]: arrays[name] for name in arrays if name.startswith("scale.")}
+        return cls(
+            rmse,
+            low,
+            high,
+            band=arrays["band"],
+            support=Support.from_arrays(arrays),
+            scale=TargetScale.from_arrays(scale),
+            failures=FailureRegion.from_arrays(arrays),
+            forecast=Range(*arrays["forecast"].tolist()) if "forecast" in arrays else None,
+            **{name: arrays[name].item() for name in _SCALARS if name in arrays},
+        )
+
+
+_SCALARS = ("reason", "spread", "left_out", "labels", "alike", "relative")
 
 
 def assess(
@@ -67,44 +105,56 @@ def assess(
     *,
     mass: Floats,
     reference: Floats,
-    predict: RowFunction,
-    seed: int,
-    residual_scale: Floats | None = None,
+    predictions: Floats,
+    difficulty: Difficulty | None = None,
+    scale: TargetScale = AS_GIVEN,
+    failed: Floats | None = None,
 ) -> Assessment:
     """Estimate the error over the pool from (labels,) held-out predictions.
 
-    `mass` is the share of the pool that each label stands for. For a `Predictor`, also pass its
-    `residual_scale`: chosen rows lie further from the other labels than pool rows do, so their
-    residuals overstate the error.
+    `mass` is the share of the pool that each label stands for. `reference` is a uniform sample of
+    the pool, with the model's `predictions` there, and `failed` the rows that got no label.
     """
     mass = mass / mass.sum()
-    support = Support.fit(Z, reference)
-    spread = _root_mean_square(y - mass @ y, mass)
-    if reason := _why_not_estimable(held_out):
-        no_band = np.array([[0.0], [np.nan], [np.nan]])
-        return Assessment(None, None, None, reason, spread, no_band, support)
-    predictions = predict(reference)
-    mass = calibrate_mass(mass, held_out, predictions)
-    residuals = (y - held_out) * (1.0 if residual_scale is None else residual_scale)
-    rmse = _root_mean_square(residuals, mass)
-    low, high = _rmse_interval(residuals / (rmse or 1.0), mass, stream(seed, "error interval"))
-    spread = _pool_spread(y, held_out, mass, predictions) or spread
-    band = _band(held_out, residuals, mass)
-    return Assessment(rmse, rmse * low, rmse * high, "", spread, band, support)
-
-
-def forecast(counts: Sequence[int], rmses: Sequence[float | None]) -> float | None:
-    """The likely RMSE at twice the last count, or None with fewer than two rounds to go by.
-
-    A power law through the last rounds. Learning curves flatten, so the slope is damped, and it
-    never promises a rise.
-    """
-    curve = [(count, rmse) for count, rmse in zip(counts, rmses, strict=True) if rmse]
-    if len({count for count, _ in curve[-4:]}) < 2 or not rmses[-1]:
-        return None
-    labels, errors = np.array(curve[-4:], dtype=np.float64).T
-    slope = np.polyfit(np.log(labels), np.log(errors), 1, w=np.sqrt(labels))[0]
-    return float(errors[-1] * 2 ** np.clip(0.8 * slope, -2.0, 0.0))
+    failures = None if failed is None else FailureRegion.fit(Z, failed)
+    kept = ~failures.contains(reference) if failures else np.ones(len(reference), dtype=bool)
+    unjudged = Assessment(
+        None,
+        None,
+        None,
+        reason=_why_not_estimable(y, held_out, mass, kept),
+        spread=root_mean_square(y - mass @ y, mass),
+        band=np.array([[0.0], [np.nan], [np.nan]]),
+        support=Support.fit(Z, reference),
+        scale=scale,
+        failures=failures,
+        left_out=float(1 - kept.mean()),
+        labels=len(y),
+        alike=nearly_all_alike(y),
+    )
+    if unjudged.reason:
+        return unjudged
+    mass = calibrate_mass(mass, held_out, predictions[kept])
+    difficulty = (difficulty or Difficulty.unknown()).for_new_rows(Z, reference, kept)
+    factors = difficulty.residual_scale(mass)
+    flattery = optimism(len(Z), Z.shape[1], difficulty)
+    rmse = estimate_rmse(y - held_out, mass, factors, flattery)
+    factors = factors * np.exp(flattery)
+    guessed = scale.forward(held_out)
+    has_sizes = y.min() > 0 and (scale.log or spans_decades(y))
+    spread = _pool_spread(y, held_out, mass, factors, predictions[kept])
+    # A model that has found nothing cannot tell noise from what more labels would reveal.
+    blind = unjudged.alike or (difficulty.adapts and rmse.value >= AS_BAD_AS_THE_MEAN * spread)
+    return replace(
+        unjudged,
+        rmse=rmse.value,
+        rmse_low=rmse.low,
+        rmse_high=rmse.high,
+        spread=spread,
+        band=_band(guessed, (scale.forward(y) - guessed) * factors, mass),
+        relative=_median(np.abs(held_out / y - 1) * factors, mass) if has_sizes else None,
+        forecast=None if blind else forecast_rmse(rmse, difficulty),
+    )
 
 
 def calibrate_mass(mass: Floats, held_out: Floats, predictions: Floats) -> Floats:
@@ -117,61 +167,39 @@ def calibrate_mass(mass: Floats, held_out: Floats, predictions: Floats) -> Float
     return np.asarray(mass / mass.sum())
 
 
-def residual_sizes(held_out: Floats, residuals: Floats, mass: Floats) -> Floats:
-    """(2, knots): predictions, and the mean absolute residual near each. Always positive."""
-    order = np.argsort(held_out, kind="stable")
-    misses, mass = np.abs(residuals[order]), mass[order]
-    places, knot_places = np.linspace(0, 1, len(mass)), np.linspace(0.02, 0.98, _KNOTS)
-    reach = max(0.07, 15 / len(mass))
-    nearness = np.exp(-0.5 * ((knot_places[:, None] - places) / reach) ** 2) * mass + 1e-300
-    sizes = 0.97 * nearness @ misses / nearness.sum(axis=1) + 0.03 * np.average(
-        misses, weights=mass
-    )
-    return np.array(
-        [np.interp(knot_places, places, held_out[order]), sizes + np.finfo(np.float64).tiny]
-    )
-
-
-def _why_not_estimable(held_out: Floats) -> str:
-    if len(held_out) < FEWEST_LABELS:
-        return f"it takes at least {FEWEST_LABELS} labels, and there are {len(held_out)}"
+def _why_not_estimable(y: Floats, held_out: Floats, mass: Floats, kept: Bools) -> str:
+    if len(y) < FEWEST_LABELS:
+        return f"it takes at least {FEWEST_LABELS} labels, and there are {len(y)}"
+    if (unlike := unlike_the_rest(y)) < _FEWEST_UNLIKE:
+        which = f"{len(y) - unlike:,} of the" if unlike else "all"
+        return f"{which} {len(y):,} labels are the same, and other rows may yet differ"
     if not np.isfinite(held_out).all():
         return "some labels cannot be predicted from the others; more labels would cure that"
+    if not kept.any():
+        return "labelling tends to fail all over the pool"
+    if 1 / (mass @ mass) < _FEWEST_EFFECTIVE:
+        return "the labels gather in a small part of the pool, and too few stand for the rest"
     return ""
 
 
-def _root_mean_square(values: Floats, mass: Floats) -> float:
-    unit = float(np.abs(values).max()) or 1.0  # squares of 1e200 or 1e-200 would not survive
-    return unit * float(np.sqrt(mass @ (values / unit) ** 2))
+def _median(values: Floats, mass: Floats) -> float:
+    return float(np.quantile(values, 0.5, weights=mass, method="inverted_cdf"))
 
 
-def _pool_spread(y: Floats, held_out: Floats, mass: Floats, predictions: Floats) -> float:
-    """The predictions' variance over the pool, plus what the labels show them to miss."""
-    centre = predictions.mean() + mass @ (y - held_out)
-    unit = float(np.abs(y - centre).max()) or 1.0
-    pool, seen, guessed = (((part - centre) / unit) ** 2 for part in (predictions, y, held_out))
-    return unit * float(np.sqrt(max(float(pool.mean() + mass @ (seen - guessed)), 0.0)))
+def _pool_spread(
+    y: Floats, held_out: Floats, mass: Floats, factors: Floats, predictions: Floats
+) -> float:
+    """The target's deviation over the pool, which chosen labels alone may overstate.
 
-
-def _rmse_interval(
-    residuals: Floats, mass: Floats, rng: np.random.Generator
-) -> tuple[float, float]:
-    """Factors on the RMSE, by a studentised bootstrap of the log mean square, which is skewed."""
-    squares = residuals**2 + 1e-12
-
-    def log_mean_and_error(weights: Floats, values: Floats) -> tuple[float, float]:
-        mean = weights @ values / weights.sum()
-        error = np.linalg.norm(weights * (values - mean)) / weights.sum() / mean
-        return float(np.log(mean)), float(error) + 1e-12
-
-    centre, error = log_mean_and_error(mass, squares)
-    pivots = np.empty(_RESAMPLES)
-    for draw in range(_RESAMPLES):
-        rows = rng.integers(len(mass), size=len(mass))
-        value, scale = log_mean_and_error(mass[rows] + 1e-300, squares[rows])
-        pivots[draw] = (centre - value) / scale
-    low, high = np.clip(np.quantile(pivots, [(1 - LEVEL) / 2, (1 + LEVEL) / 2]), -6, 6)
-    return float(np.exp(min(low, 0) * error / 2)), float(np.exp(max(high, 0) * error / 2))
+    The variance is that of the predictions over the pool, of the errors, and twice their
+    covariance. The worse the model, the more the labels' own weighted deviation counts instead.
+    """
+    own = root_mean_square(y - mass @ y, mass)
+    errors, guesses = (y - held_out) / own, (held_out - mass @ held_out) / own
+    slope = np.clip(mass @ (guesses * errors) / (mass @ guesses**2 + 1e-300), -1, 0.5)
+    missed = float(mass @ (errors * factors) ** 2)
+    modelled = max(np.var(predictions / own) * (1 + 2 * slope) + missed, missed / 2)
+    return own * float(modelled ** (max(0.0, 1 - np.sqrt(missed)) / 2))
 
 
 def _band(held_out: Floats, residuals: Floats, mass: Floats) -> Floats:

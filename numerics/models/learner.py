@@ -5,17 +5,16 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import nnls
 
-from labelwise.numerics.analysis.assessment import calibrate_mass, residual_sizes
 from labelwise.numerics.arrays import Floats, RowFunction, stream
 from labelwise.numerics.features.warping import input_warp
 from labelwise.numerics.models.candidate import Problem
 from labelwise.numerics.models.committee import DEFAULT_WIDTH
 from labelwise.numerics.models.families import FAMILIES, Family, fit_candidates
-from labelwise.numerics.models.gp import posterior
 from labelwise.numerics.models.gp.kernel import Kernel
 from labelwise.numerics.models.gp.posterior import condition, nystrom
 from labelwise.numerics.models.network import Activation
 from labelwise.numerics.models.predictor import Predictor
+from labelwise.numerics.models.residuals import residual_sizes
 
 __all__ = ["Family", "Predictor", "fit_predictor", "prior_features", "round_sizes"]
 
@@ -23,7 +22,6 @@ _MOST_FEATURES = 256
 _SCORE_ANCHORS = 160
 _SMALLEST_SHARE = 0.04
 _TUNING_LABELS = 1280
-_VARIANCE_ROWS = 2048
 
 
 def round_sizes(budget: int, *, rounds: int | None, have: int) -> list[int]:
@@ -89,21 +87,16 @@ def fit_predictor(
     kept = [0, *(1 + np.flatnonzero(shares[1:]))]
     held_out = guesses @ shares
     scoring = condition(candidates[0].member.model.covariance, Z, anchors=_SCORE_ANCHORS)
-    predictor = Predictor(
+    return Predictor(
         members=tuple(candidates[index].member for index in kept),
         shares=shares[kept],
         centre=centre,
         unit=unit,
         held_out=centre + unit * held_out,
-        residual_scale=np.ones(len(y)),
         score_anchors=scoring.anchors,
         score_root=scoring.root,
         error_profile=residual_sizes(held_out, targets - held_out, np.ones(len(y))),
     )
-    if len(y) > posterior.EXACT_LABELS:
-        return predictor
-    pool = reference[:: -(-len(reference) // _VARIANCE_ROWS)]
-    return replace(predictor, residual_scale=_residual_scale(predictor, Z, mass, pool))
 
 
 def blend_shares(held_out: Floats, y: Floats, mass: Floats) -> Floats:
@@ -120,24 +113,3 @@ def blend_shares(held_out: Floats, y: Floats, mass: Floats) -> Floats:
 def _centre_and_unit(y: Floats) -> tuple[float, float]:
     size = float(np.abs(y).max()) or 1.0  # squares of 1e200 or 1e-200 would not survive
     return size * float(np.mean(y / size)), size * (float(np.std(y / size)) or 1.0)
-
-
-def _residual_scale(predictor: Predictor, Z: Floats, mass: Floats, pool: Floats) -> Floats:
-    """Factors that turn residuals at the labelled rows into residuals at pool rows.
-
-    Chosen rows keep their distance from each other, so each is harder to predict from the rest
-    than a pool row is. The posterior variance measures this: each label's leave-one-out variance
-    is mapped to the pool's variance of the same rank.
-    """
-    covariance = predictor.covariance
-    known, points = condition(covariance, Z, anchors=len(Z)), covariance.embed(pool)
-    pool_variances = known.unexplained(points, known.of_points(points)) + covariance.noise
-    own = 1 / np.einsum("ij,ij->i", known.root, known.root)
-    order = np.argsort(own, kind="stable")
-    mass = calibrate_mass(mass, predictor.held_out, predictor.predict(pool))[order] + 1e-9
-    totals = np.append(0, np.cumsum(np.sort(pool_variances))) / len(pool)
-    ranks = np.append(0, np.cumsum(mass / mass.sum()))
-    matched = np.diff(np.interp(ranks, np.linspace(0, 1, len(totals)), totals)) / np.diff(ranks)
-    scale = np.empty(len(Z))
-    scale[order] = np.sqrt(matched / own[order])
-    return scale.clip(0.1, 2)

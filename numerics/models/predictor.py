@@ -19,8 +19,8 @@ Part = TypeVar("Part")
 class Predictor:
     """centre + unit·Σ shares·members.
 
-    `held_out` holds each labelled row's prediction without its own label; give it to `assess`
-    together with `residual_scale`. The first member scores rows, even if its share is 0.
+    `held_out` holds each labelled row's prediction without its own label. The first
+    member scores rows, even if its share is 0.
     """
 
     members: tuple[Member, ...]
@@ -28,7 +28,6 @@ class Predictor:
     centre: float
     unit: float
     held_out: Floats
-    residual_scale: Floats
     score_anchors: Floats
     score_root: Floats
     # (2, knots): standardised predictions, and the usual size of the error at each.

@@ -3,9 +3,10 @@
 import json
 import zipfile
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, computed_field
 
 from labelwise.numerics.sampling.certificate import Certificate
 from labelwise.storage.records import check_format
@@ -23,6 +24,22 @@ class ErrorEstimate(BaseModel, frozen=True):
     # (labels, estimated RMSE) up to today's, and the likely RMSE at twice today's labels.
     curve: list[tuple[int, float]]
     at_twice_the_labels: float | None
+    # The ends of that forecast's range.
+    at_twice_the_labels_low: float | None = None
+    at_twice_the_labels_high: float | None = None
+    # The median of |prediction / label − 1|, for a positive target of many sizes.
+    relative: float | None = None
+    # The share of the pool in which labelling tends to fail. No figure here covers it.
+    left_out: float = 0.0
+    labels_alike: bool = False
+    # What was done, unasked, about labels that are all positive and span decades.
+    inferred_scale: Literal["log", "positive"] | None = None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def beats_the_mean(self) -> bool | None:
+        """Whether the whole interval lies below the error of always guessing the mean."""
+        return None if self.high is None else self.high < self.spread
 
 
 class TargetOutcome(BaseModel):

@@ -1,5 +1,6 @@
 """Warnings about the rows that got no label."""
 
+import re
 from collections import Counter
 
 import numpy as np
@@ -12,17 +13,20 @@ from labelwise.tasks.runtime.compute import Compute
 
 _FEWEST_FAILURES = 3
 _SIGNIFICANCE = 0.02
+_NUMBER = re.compile(r"[-+]?\d[\d.]*(e[-+]?\d+)?", re.IGNORECASE)
+_COMPLAINT = re.compile(r"error|fail|fatal|abort|diverge|converge", re.IGNORECASE)
+_LONGEST_QUOTE = 200
 
 
 def failure_warnings(compute: Compute, pool: Pool, progress: Progress) -> list[str]:
     if not progress.failed:
         return []
     failed = sorted(progress.failed)
-    causes = Counter((progress.labels.failed[row].error or "").partition("\n")[0] for row in failed)
+    cause, count = commonest_cause([progress.labels.failed[row].error or "" for row in failed])
     fate = "so many that no more were tried" if progress.gave_up else "and others took their place"
     warnings = [
-        f"{len(failed):,} rows got no label, {fate}. Most often, "
-        f"{causes.most_common(1)[0][0].rstrip('.')}. ledger.jsonl keeps each error."
+        f"{len(failed):,} rows got no label, {fate}. Most often ({count:,} of them), {cause}. "
+        "ledger.jsonl keeps each error."
     ]
     if len(failed) >= _FEWEST_FAILURES and progress.bought:
         raw = compute.gather(pool.array, np.array([*failed, *sorted(progress.bought)]))
@@ -34,6 +38,23 @@ def failure_warnings(compute: Compute, pool: Pool, progress: Progress) -> list[s
                 "error estimate does not cover that region."
             )
     return warnings
+
+
+def commonest_cause(errors: list[str]) -> tuple[str, int]:
+    """One example of it, and its count. Causes that differ only in their numbers are the same."""
+    causes = [_cause(error) for error in errors]
+    kinds = [_NUMBER.sub("0", cause) for cause in causes]
+    kind, count = Counter(kinds).most_common(1)[0]
+    return causes[kinds.index(kind)], count
+
+
+def _cause(error: str) -> str:
+    """An exit status says little, so it comes with the program's own last complaint."""
+    headline, *output = [line.strip() for line in error.splitlines() if line.strip()] or [""]
+    if not output or headline.startswith("the oracle raised"):
+        return headline.rstrip(".")
+    complaint = next(filter(_COMPLAINT.search, reversed(output)), output[-1])
+    return f'{headline.rstrip(".")}, after printing "{complaint[:_LONGEST_QUOTE]}"'
 
 
 def _where_they_cluster(columns: list[Column], failed: Floats, labelled: Floats) -> str | None:

@@ -77,7 +77,7 @@ class Fitting:
         settings, pool, progress = self.settings, self.pool, self.progress
         rounds = [(each.rows, each.fit_key) for each in progress.rounds]
         shared = (pool.record.key, progress.key, settings.target, settings.seed, rounds)
-        key = key_of(shared, *self.fitter.key(final=final))
+        key = key_of(shared, sorted(progress.failed), *self.fitter.key(final=final))
         training = training_set(self.work.compute, pool, progress, settings.target)
         training = self.fitter.weighted(training)
         if not (targets := self._stored(key)):
@@ -143,7 +143,10 @@ class Fitting:
         mass = training.weights[places] / training.weights[places].sum()
         earlier = start.predictor if start else None
         solution = self.fitter.fit(raw, labels, mass, start=earlier, final=final)
-        assessment = judge(self.pool, raw, labels, mass, solution, self.settings.seed)
+        failed = self.work.compute.gather(
+            self.pool.array, np.array(sorted(self.progress.failed), int)
+        )
+        assessment = judge(self.pool, raw, labels, mass, solution, failed=failed)
         return TargetFit(solution.parameters, assessment, labels, solution.held_out)
 
     @property

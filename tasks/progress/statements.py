@@ -1,6 +1,12 @@
 """What a fitted model is and how good, in plain words."""
 
-from labelwise.storage.study.outcome import TargetOutcome
+from collections.abc import Iterator, Sequence
+
+from labelwise.numerics.analysis.assessment import AS_BAD_AS_THE_MEAN
+from labelwise.numerics.analysis.stopping import can_vouch
+from labelwise.storage.study.outcome import ErrorEstimate, TargetOutcome
+
+_DONE = {"log": "their logarithm is modelled", "positive": "predictions are kept positive"}
 
 
 def figure(value: float) -> str:
@@ -11,15 +17,33 @@ def figure(value: float) -> str:
 def describe_error(target: TargetOutcome) -> str:
     error = target.error
     if error.rmse is None or error.low is None or error.high is None:
-        return f"{target.name}: the error cannot be estimated, as {error.reason}."
-    text = (
-        f"{target.name}: the typical error (RMSE) over the pool is about {figure(error.rmse)} "
-        f"(90% interval {figure(error.low)} to {figure(error.high)}), against "
-        f"{figure(error.spread)} for always guessing the mean."
-    )
-    if error.at_twice_the_labels is not None:
-        text += f" Twice the labels would likely bring it to {figure(error.at_twice_the_labels)}."
-    return text
+        sentences = [f"{target.name}: the error cannot be estimated, as {error.reason}."]
+    else:
+        sentences = [
+            f"{target.name}: the typical error (RMSE) over the pool is about {figure(error.rmse)} "
+            f"(90% interval {figure(error.low)} to {figure(error.high)}), against "
+            f"{figure(error.spread)} for always guessing the mean.",
+            *_qualifications(error, error.rmse),
+            _forecast(error),
+        ]
+    if error.inferred_scale:
+        sentences.append(
+            f"The labels are positive and span decades, so {_DONE[error.inferred_scale]}."
+        )
+    return " ".join(sentences)
+
+
+def describe_target_error(targets: Sequence[TargetOutcome], goal: float) -> str:
+    """Whether every target's RMSE is known to be within `goal`."""
+    verdict = "met" if targets else "not yet certain"
+    for target in targets:
+        error = target.error
+        if not can_vouch(goal, labels=target.labels, spread=error.spread, alike=error.labels_alike):
+            verdict = f"not yet certain, as the labels of {target.name} vary too little to prove it"
+            break
+        if error.high is None or error.high > goal:
+            verdict = "not yet certain"
+    return f"The target error of {figure(goal)} is {verdict}."
 
 
 def describe_model(target: TargetOutcome) -> str:
@@ -28,3 +52,27 @@ def describe_model(target: TargetOutcome) -> str:
         f"{target.activation} units) differs from it by {figure(target.recovery_residual)} RMS, "
         f"{target.relative_recovery_residual:.1%} of its spread."
     )
+
+
+def _qualifications(error: ErrorEstimate, rmse: float) -> Iterator[str]:
+    if rmse >= AS_BAD_AS_THE_MEAN * error.spread:
+        yield "The model is no better than guessing the mean."
+    elif not error.beats_the_mean:
+        yield "The model may be no better than guessing the mean."
+    if error.relative is not None:
+        yield f"The median relative error is {figure(100 * error.relative)}%."
+    if error.labels_alike:
+        yield "Nearly all labels are the same, so this rests on a few and could be far off."
+    if error.left_out:
+        yield (
+            "The region where labelling tends to fail, about "
+            f"{max(error.left_out, 0.01):.0%} of the pool, is left out of these figures, and its "
+            "rows are flagged as extrapolated."
+        )
+
+
+def _forecast(error: ErrorEstimate) -> str:
+    low, high = error.at_twice_the_labels_low, error.at_twice_the_labels_high
+    if low is None or high is None:
+        return "No forecast can be given for twice the labels."
+    return f"With twice the labels, the RMSE would likely be {figure(low)} to {figure(high)}."

@@ -9,7 +9,11 @@ from labelwise.storage.pool.record import Feature, Growth, read_pool_record
 from labelwise.storage.study.folder import State, Study
 from labelwise.storage.study.outcome import Outcome, read_outcome
 from labelwise.tasks.progress.labels import progress_of
-from labelwise.tasks.progress.statements import describe_error, describe_model, figure
+from labelwise.tasks.progress.statements import (
+    describe_error,
+    describe_model,
+    describe_target_error,
+)
 
 
 class LabelCounts(BaseModel):
@@ -107,11 +111,9 @@ def describe_next_step(status: Status, *, study: str | None = None) -> str:
         return f"New labels are in. {run} goes on with them."
     if status.model is None and not status.rounds:
         return f"The pool is scored. {run} with --target and --budget chooses rows from it."
-    highs = [target.error.high for target in status.model.targets] if status.model else [None]
     goal, verdict = status.target_error, ""
     if goal is not None:
-        met = all(high is not None and high <= goal for high in highs)
-        verdict = f"The target error of {figure(goal)} is {'met' if met else 'not yet certain'}. "
+        verdict = describe_target_error(status.model.targets if status.model else [], goal) + " "
     return (
         f"{verdict}Predict with `labelwise predict {shlex.quote(study)} FILE --out FILE`, or buy "
         "more labels with a larger --budget."

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from labelwise.numerics.analysis.difficulty import COMPARED_ROWS, Difficulty
 from labelwise.numerics.arrays import Floats, RowFunction, tiles
 from labelwise.numerics.features.encoding import Operation
 from labelwise.numerics.features.polynomial import basis_size
@@ -103,10 +104,14 @@ class LeastSquares:
     def fit(
         self, raw: Floats, labels: Floats, mass: Floats, *, start: Parameters | None, final: bool
     ) -> Solution:
-        solved = weighted_least_squares(self.scoring.vectors(raw), labels, mass)
+        vectors = self.scoring.vectors(raw)
+        solved = weighted_least_squares(vectors, labels, mass)
         coefficients = self.scoring.whitener.matrix @ solved.coefficients
         reference = self.pool.sample[: len(self.pool.reference())]
-        return Solution(coefficients, solved.held_out, self.predict(coefficients, reference))
+        compared = self.scoring.vectors(reference[:COMPARED_ROWS])
+        difficulty = Difficulty.of_least_squares(vectors, mass, compared)
+        on_reference = self.predict(coefficients, reference)
+        return Solution(coefficients, solved.held_out, on_reference, difficulty)
 
     def predict(self, parameters: Parameters, raw: Floats) -> Floats:
         return BasisFit(self.scoring.basis.function, np.asarray(parameters))(raw)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, cast
 
+from labelwise.numerics.analysis.difficulty import Difficulty
 from labelwise.numerics.arrays import Floats, RowFunction
 from labelwise.numerics.features.polynomial import basis_size
 from labelwise.numerics.models.learner import Family, fit_predictor, prior_features
@@ -85,8 +86,9 @@ class Blend:
         self, raw: Floats, labels: Floats, mass: Floats, *, start: Parameters | None, final: bool
     ) -> Solution:
         reference, (activation, width) = self.pool.reference(), self.settings.family_shape
+        inputs = self.pool.encoding(raw)
         predictor = fit_predictor(
-            self.pool.encoding(raw),
+            inputs,
             labels,
             mass=mass,
             reference=reference,
@@ -98,7 +100,8 @@ class Blend:
             final=final,
         )
         on_reference = predictor.predict(reference)
-        return Solution(predictor, predictor.held_out, on_reference, predictor.residual_scale)
+        difficulty = Difficulty.of_covariance(predictor.covariance, inputs, reference)
+        return Solution(predictor, predictor.held_out, on_reference, difficulty)
 
     def predict(self, parameters: Parameters, raw: Floats) -> Floats:
         return self.function(parameters)(self.pool.encoding(raw))

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
+from labelwise.numerics.analysis.difficulty import Difficulty
 from labelwise.numerics.arrays import Floats, RowFunction
 from labelwise.numerics.models.predictor import Predictor
 from labelwise.storage.pool.stored import Pool
@@ -20,7 +21,7 @@ class Solution(NamedTuple):
     parameters: Parameters
     held_out: Floats
     on_reference: Floats
-    residual_scale: Floats | None = None
+    difficulty: Difficulty | None = None
 
 
 class Family(Protocol):

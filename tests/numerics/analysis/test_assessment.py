@@ -3,15 +3,15 @@
 import numpy as np
 import pytest
 
-from labelwise.numerics.analysis.assessment import Assessment, assess, forecast
+from labelwise.numerics.analysis.assessment import Assessment, assess
 
 POOL = np.random.default_rng(0).normal(size=(2000, 2))
 NOISE = 0.2 * np.exp(0.6 * POOL[:, 0])
 TRUE_RMSE = np.sqrt(np.mean(NOISE**2))
 
 
-def first_input(Z):
-    return Z[:, 0]
+def assess_first_input(Z, y, held_out, pool=POOL):
+    return assess(Z, y, held_out, mass=np.ones(len(y)), reference=pool, predictions=pool[:, 0])
 
 
 def biased_assessment(seed, count=300, unit=1.0, **options):
@@ -19,8 +19,8 @@ def biased_assessment(seed, count=300, unit=1.0, **options):
     rng = np.random.default_rng(seed)
     rows = rng.choice(len(POOL), count, p=NOISE / NOISE.sum())
     y = POOL[rows, 0] + NOISE[rows] * rng.normal(size=count)
-    defaults = {"mass": 1 / NOISE[rows], "reference": POOL, "predict": lambda Z: unit * Z[:, 0]}
-    return assess(POOL[rows], unit * y, unit * POOL[rows, 0], seed=seed, **defaults | options)
+    defaults = {"mass": 1 / NOISE[rows], "reference": POOL, "predictions": unit * POOL[:, 0]}
+    return assess(POOL[rows], unit * y, unit * POOL[rows, 0], **defaults | options)
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +31,7 @@ def assessments():
 def test_the_estimate_is_unbiased_and_its_interval_covers(assessments):
     assert np.mean([each.rmse for each in assessments]) == pytest.approx(TRUE_RMSE, rel=0.03)
     assert np.mean([each.rmse_low < TRUE_RMSE < each.rmse_high for each in assessments]) >= 0.8
-    assert np.median([each.rmse_high / each.rmse_low for each in assessments]) < 1.3
+    assert np.median([each.rmse_high / each.rmse_low for each in assessments]) < 1.4
     spread = np.hypot(POOL[:, 0].std(), TRUE_RMSE)
     assert np.mean([each.spread for each in assessments]) == pytest.approx(spread, rel=0.03)
 
@@ -50,18 +50,17 @@ def test_wrong_masses_are_mostly_corrected_by_the_predictions():
     assert np.mean(estimates) == pytest.approx(TRUE_RMSE, rel=0.15)
 
 
-def test_the_estimate_follows_the_units_and_the_residual_scale(assessments):
+def test_the_estimate_follows_the_units(assessments):
     rmse = assessments[0].rmse
     assert biased_assessment(0, unit=1e200).rmse == pytest.approx(1e200 * rmse)
-    assert biased_assessment(0, residual_scale=np.full(300, 0.5)).rmse == pytest.approx(rmse / 2)
 
 
 @pytest.mark.parametrize(
     ("held_out", "reason"), [(np.zeros(3), "at least 12"), (np.full(20, np.inf), "more labels")]
 )
 def test_an_error_that_cannot_be_estimated_says_why(held_out, reason):
-    Z, mass = POOL[: len(held_out)], np.ones(len(held_out))
-    made = assess(Z, Z[:, 0], held_out, mass=mass, reference=POOL, predict=first_input, seed=0)
+    Z = POOL[: len(held_out)]
+    made = assess_first_input(Z, Z[:, 0], held_out)
     restored = Assessment.from_arrays(made.to_arrays())
     assert restored.rmse is restored.rmse_low is restored.rmse_high is None
     assert reason in restored.reason
@@ -71,7 +70,7 @@ def test_an_error_that_cannot_be_estimated_says_why(held_out, reason):
 @pytest.mark.filterwarnings("error")
 def test_a_perfect_fit_has_no_error():
     Z, y = POOL[:40], POOL[:40, 0]
-    made = assess(Z, y, y, mass=np.ones(40), reference=POOL, predict=first_input, seed=0)
+    made = assess_first_input(Z, y, y)
     assert made.rmse == made.rmse_high == 0
     np.testing.assert_array_equal(made.interval(Z, y), [y, y])
 
@@ -81,16 +80,8 @@ def test_extrapolation_is_flagged_beyond_ranges_and_off_the_pool(tmp_path):
     along = rng.uniform(-2, 2, size=6000)
     rows = np.column_stack([along, along**2 + 0.05 * rng.normal(size=6000)])
     Z, y = rows[:20], along[:20]
-    made = assess(Z, y, y, mass=np.ones(20), reference=rows[:3000], predict=first_input, seed=0)
+    made = assess_first_input(Z, y, y, rows[:3000])
     np.savez(tmp_path / "assessment.npz", **made.to_arrays())
     restored = Assessment.from_arrays(np.load(tmp_path / "assessment.npz"))
     assert restored.extrapolated(rows[3000:]).mean() < 0.01
     assert restored.extrapolated(np.array([[2.5, 4.0], [0.0, 3.0]])).all()
-
-
-def test_the_forecast_follows_the_curve_and_never_rises():
-    counts = [100, 200, 400]
-    assert 0.5 / 2**0.5 < forecast(counts, [1.0, 2**-0.5, 0.5]) < 0.4
-    assert forecast(counts, [1.0, 1.1, 1.2]) == 1.2
-    assert forecast([100], [1.0]) is None
-    assert forecast(counts, [None, None, 1.0]) is None

@@ -100,7 +100,7 @@ def test_stored_arrays_give_the_same_predictor(fitted, family, tmp_path):
     assert restored.predict(POOL[:0]).shape == scorer(POOL[:0]).shape == (0,)
 
 
-STORED_BY_ALL = """shares centre unit held_out residual_scale score_anchors score_root error_profile
+STORED_BY_ALL = """shares centre unit held_out score_anchors score_root error_profile
     name limits error warp.centre warp.width warp.offset warp.scale
     k.noise k.warp.centre k.warp.width k.warp.offset k.warp.scale"""
 STORED = {
@@ -181,7 +181,7 @@ def test_awkward_labels_give_a_usable_predictor(monkeypatch, case, family):
     predictor = fit(Z, y, family, reference)
     prediction = predictor.predict(reference)
     assert np.abs(np.median(prediction) - y.mean()) <= np.ptp(y) + 0.01 * np.abs(y).max()
-    for values in (prediction, predictor.held_out, predictor.residual_scale):
+    for values in (prediction, predictor.held_out):
         assert np.isfinite(values).all()
     positions, mass = choose([predictor], reference[:50], 10, Z)
     assert len(set(positions)) == 10
@@ -198,7 +198,6 @@ def test_the_paths_for_many_labels_learn_too(monkeypatch, family):
     monkeypatch.setattr(committee, "_STAGES", 1)
     y = ridge(POOL) + 0.05 * np.random.default_rng(4).normal(size=700)
     predictor = fit(POOL[:400], y[:400], family)
-    assert (predictor.residual_scale == 1).all()  # it would take an exact posterior
     if family == "kernel":
         assert {len(member.model.anchors) for member in predictor.members} == {90}
     assert rmse(predictor.predict(POOL[400:]), y[400:]) < 0.1
