@@ -1,6 +1,6 @@
 """The two-layer network f(x) = m^(-1/2) Σ a_r φ(w_rᵀx + b_r) + c."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -51,8 +51,18 @@ class Network:
         """Map (rows, inputs) to (rows,)."""
         output = np.empty(len(inputs))
         for tile in tiles(len(inputs), _TILE_ROWS):
-            clipped = soft_clip(inputs[tile], self.clip)
-            hidden, _ = activate(clipped @ self.W + self.b, self.activation, self.degree)
-            output[tile] = hidden @ self.a
+            output[tile] = self._hidden(inputs[tile]) @ self.a
         output /= np.sqrt(len(self.a))
         return output + self.c
+
+    def features(self, inputs: Floats) -> Floats:
+        """(rows, m + 1): the hidden units and a constant, in which the network is linear."""
+        return np.column_stack([self._hidden(inputs), np.ones(len(inputs))])
+
+    def with_outer_layer(self, coefficients: Floats) -> "Network":
+        """The network that computes `features(inputs) @ coefficients`."""
+        return replace(self, a=coefficients[:-1] * np.sqrt(len(self.a)), c=float(coefficients[-1]))
+
+    def _hidden(self, inputs: Floats) -> Floats:
+        z = soft_clip(inputs, self.clip) @ self.W + self.b
+        return activate(z, self.activation, self.degree)[0]

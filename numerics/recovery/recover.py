@@ -1,6 +1,7 @@
 """W recovery: fit one two-layer network to a model's predictions on unlabeled rows."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import get_args
 
 import numpy as np
@@ -44,6 +45,7 @@ def recover_network(
     strict: bool = False,
     degree: int = 2,
     tolerance: float | None = None,
+    clip: float | None = None,
     seed: int = 0,
 ) -> Recovery:
     """Fit a network to `teacher` on `inputs`, a (rows, d) uniform sample of the encoded pool.
@@ -51,6 +53,7 @@ def recover_network(
     `tolerance` is the teacher's own RMSE, if known: training stops once the gap adds little to
     it. With `width=None` the network grows as needed. `strict` trains W alone, with no biases
     and with a fixed at ± one common scale. `degree` is that of the polynomial activation.
+    With `clip=None`, inputs are clipped if that helps.
     """
     _check_options(inputs, activation, width, degree, tolerance)
     rng = stream(seed, "recovery")
@@ -65,11 +68,42 @@ def recover_network(
         if not strict and _heavy_tailed(rows):
             rows, answers = _with_strays(teacher, rows, answers, rng)
         form = NetworkForm(activation, degree, strict, tolerance)
-        frame = _choose_frame(rows, answers, form, rng)
+        if clip is None:
+            frame = _choose_frame(rows, answers, form, rng)
+        else:
+            frame = Frame(rows, answers, form, clip=clip)
         search = Search(frame.training, frame.validation, rng)
         network = frame.network(search.of_width(width) if width else search.of_any_width())
         residual = rms(network.predict(held) - held_answers)
     return Recovery(network, residual, residual / spread(np.r_[answers, held_answers]))
+
+
+def recover_hidden_layer(
+    teachers: Sequence[tuple[RowFunction, float | None]],
+    inputs: Floats,
+    *,
+    activation: Activation,
+    width: int,
+    degree: int,
+    seed: int,
+) -> Network:
+    """`width` units, shared out among the teachers, each of which comes with its tolerance."""
+    parts: list[Network] = []
+    shares = map(len, np.array_split(range(width), min(width, len(teachers))))
+    for (teacher, tolerance), share in zip(teachers, shares, strict=False):
+        recovery = recover_network(
+            teacher,
+            inputs,
+            activation=activation,
+            width=share,
+            degree=degree,
+            tolerance=tolerance,
+            clip=parts[0].clip if parts else None,
+            seed=seed,
+        )
+        parts.append(recovery.network)
+    W, b = np.hstack([part.W for part in parts]), np.hstack([part.b for part in parts])
+    return replace(parts[0], W=W, b=b, a=np.zeros(width), c=0.0)
 
 
 def _choose_frame(

@@ -1,7 +1,7 @@
 """What can be promised about a weighted selection, before any label is seen."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -113,3 +113,20 @@ def certify(
         worst_case_bound=worst_case,
         statement=statement,
     )
+
+
+def for_network(certificate: Certificate, *, width: int, learned_from: int) -> Certificate:
+    """The same certificate, in words that say what it means for a frozen hidden layer."""
+    if certificate.bound is None:
+        return certificate
+    bound, worst = certificate.bound, certificate.worst_case_bound
+    overall = "" if worst is None else f" (and {worst:.3g} over all runs)"
+    statement = (
+        f"The guarantee holds for the exported network{', though it says little' * (bound > 2)}. "
+        f"Its {width} hidden units were learned from {learned_from:,} labels and then frozen, and "
+        f"its outer layer was fitted to {certificate.labels:,} rows that were drawn for them. On "
+        "this pool, its expected mean squared error exceeds that of the best outer layer for those "
+        f"same hidden units by a share of at most {bound:.3g} at this spectrum{overall}. This says "
+        "nothing about networks with other hidden units."
+    )
+    return replace(certificate, statement=statement)

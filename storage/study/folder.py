@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field
 from labelwise.numerics.errors import InputError, LabelwiseError
 from labelwise.numerics.sampling.certificate import Certificate, Coefficients
 from labelwise.storage.records import DamagedError, read_record, write_record
+from labelwise.storage.study.hidden_layer import HiddenLayer
 from labelwise.storage.study.ledger import Ledger
 from labelwise.storage.study.settings import Settings, is_remote
 
@@ -75,6 +76,8 @@ class Round(BaseModel):
     # The fit that chose these rows, with its label count and estimated RMSE by target.
     fit_key: str | None = None
     errors_before: dict[str, tuple[int, float]] = {}
+    # For a round that certifies a network: the hidden layer that it was drawn for.
+    hidden_layer: HiddenLayer | None = None
 
     def keeping(self, places: list[int]) -> "Round":
         """This round with only the rows at `places`, which then stand for the others too."""

@@ -136,6 +136,12 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
         return bool(self.basis or self.degree or self.epsilon or self.sampler == "bss")
 
     @property
+    def certifies_network(self) -> bool:
+        """Whether a hidden layer is learned first, and a last round certifies the outer layer."""
+        is_asked = self.family == "network" and (self.epsilon or self.sampler == "bss")
+        return bool(is_asked and self.rounds != 1 and not (self.strict or self.target_error))
+
+    @property
     def family_shape(self) -> tuple[Activation, int | None]:
         """Outside the network family, --activation and --width shape the recovery alone."""
         return (self.activation, self.width) if self.family == "network" else ("swish", None)
@@ -195,9 +201,16 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
                 "--budget counts labels. Give a whole number, or name a --cost column.",
             ),
             (
-                self.epsilon and (not self.fixed_family or self.sampler == "pivotal" or self.cost),
-                "--epsilon is a guarantee for a linear or polynomial family, the bss, leverage "
-                "or uniform sampler and no --cost. Use those, or give --budget.",
+                self.epsilon
+                and (self.family == "kernel" or self.sampler == "pivotal" or self.cost),
+                "--epsilon is a guarantee for a linear, polynomial or network family, the bss, "
+                "leverage or uniform sampler and no --cost. Use those, or give --budget.",
+            ),
+            (
+                self.epsilon and self.family == "network" and (self.rounds == 1 or self.strict),
+                "A network's guarantee needs labels to learn its hidden layer from, and then a "
+                "round to fit its outer layer. Use `run` or `learn`, with no --strict and no "
+                "--rounds 1.",
             ),
             (
                 self.epsilon and (self.target_error or self.allowance),

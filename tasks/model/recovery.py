@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from labelwise.numerics.recovery.recover import recover_network
+import numpy as np
+
+from labelwise.numerics.recovery.recover import Recovery, recover_network
 from labelwise.numerics.sampling.certificate import Certificate
 from labelwise.storage.pool.stored import SAMPLE_ROWS
 from labelwise.storage.records import DamagedError, key_of
 from labelwise.storage.study.outcome import Outcome, TargetOutcome
 from labelwise.tasks.model.caveats import failure_warnings
-from labelwise.tasks.model.fitting import (
-    Fit,
-    Fitting,
-)
+from labelwise.tasks.model.families.frozen_network import OuterLayer
+from labelwise.tasks.model.fitting import Fit, Fitting, TargetFit
 from labelwise.tasks.model.judging import error_estimate
 from labelwise.tasks.model.stored_model import StoredModel, load_model, save_model
 
@@ -31,22 +31,15 @@ def recover_model(
     outcomes, networks = [], []
     with work.monitor.bar("Recovering the network", len(fit.targets)) as advance:
         for name, each in fit.targets.items():
-            recovery = recover_network(
-                fitter.function(each.predictor),
-                pool.reference(SAMPLE_ROWS),
-                activation=settings.activation,
-                width=settings.width,
-                strict=settings.strict,
-                degree=settings.degree or 2,
-                tolerance=each.assessment.rmse,
-                seed=settings.seed,
-            )
+            recovery = _recover(fitting, each)
+            # The earlier rounds' errors are those of another kind of model.
+            curve = [] if isinstance(fitter, OuterLayer) else fitting.learning_curve(fit, name)
             outcomes.append(
                 TargetOutcome(
                     name=name,
                     labels=len(each.observed),
                     description=fitter.describe(each.predictor),
-                    error=error_estimate(each.assessment, fitting.learning_curve(fit, name)),
+                    error=error_estimate(each.assessment, curve),
                     activation=recovery.network.activation,
                     width=len(recovery.network.a),
                     recovery_residual=recovery.residual,
@@ -72,8 +65,24 @@ def recover_model(
         basis=fitter.stored_basis,
         fits=list(fit.targets.values()),
         networks=networks,
-        rows=fit.training.rows[fit.training.rows >= 0],
+        rows=np.array(sorted(progress.labelled), dtype=np.int64),
     )
     save_model(work.study.model_path, model)
     fitting.prune(keep=fit)
     return model
+
+
+def _recover(fitting: Fitting, fit: TargetFit) -> Recovery:
+    fitter, settings = fitting.fitter, fitting.settings
+    if isinstance(fitter, OuterLayer):
+        return Recovery(fitter.network(fit.predictor), 0.0, 0.0)
+    return recover_network(
+        fitter.function(fit.predictor),
+        fitting.pool.reference(SAMPLE_ROWS),
+        activation=settings.activation,
+        width=settings.width,
+        strict=settings.strict,
+        degree=settings.degree or 2,
+        tolerance=fit.assessment.rmse,
+        seed=settings.seed,
+    )

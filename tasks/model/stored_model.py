@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -38,8 +38,8 @@ class StoredModel:
     # The pool's columns other than the targets, to read an unnamed array by.
     columns: list[str]
     encoding: Encoding
-    # A fixed family's basis: a polynomial degree, or the user's own function.
-    basis: int | OwnBasis | None
+    # A fixed family's basis: a polynomial degree, the user's function, or the networks' units.
+    basis: int | OwnBasis | Literal["network"] | None
     fits: list[TargetFit]
     networks: list[Network]
     rows: Ints
@@ -87,7 +87,7 @@ class StoredModel:
     def _values(self, raw: Floats, inputs: Floats) -> Floats:
         if not len(raw):
             return np.empty((0, len(self.fits)))
-        if self.by_network:
+        if self.by_network or self.basis == "network":
             return np.column_stack([network.predict(inputs) for network in self.networks])
         if isinstance(self.basis, int) and self.basis > 1:
             raw = self.encoding.with_usual_levels(raw)
@@ -103,6 +103,7 @@ class StoredModel:
     def _basis_function(self) -> RowFunction:
         if isinstance(self.basis, OwnBasis):
             return self.basis
+        assert self.basis != "network"
         return polynomial_basis(self.encoding, self.basis or 1, "").function
 
 

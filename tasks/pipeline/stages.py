@@ -175,7 +175,7 @@ class Stages:
 
     @property
     def fitter(self) -> Fitter:
-        return self.family.fitter(self.pool, self.scoring)
+        return self.strategy.fitter(self.progress)
 
     @property
     def strategy(self) -> Strategy:

@@ -100,10 +100,15 @@ def _rehearse(job: Job, source: Source, stopwatch: Stopwatch) -> Plan:
     check_budget(settings, stages.progress, pool, fixed)
     epsilon = settings.epsilon or 0.1
     draws = _draws_for(epsilon, scoring) if fixed else {}
-    labels = _labels(settings, pool, draws, scan.rows)
-    first = stages.strategy.plan(stages.progress)
-    is_split = first is not None and (first.allowance or 0) < 0.999 * (settings.budget or 0)
-    rounds = 1 + (len(first.milestones) + 1 if first and is_split else 0)
+    notices = list(pool.record.remarks)
+    if forecast := stages.strategy.forecast(stages.progress):
+        labels, rounds = forecast.labels, forecast.rounds
+        notices.append(forecast.note)
+    else:
+        labels = _labels(settings, pool, draws, scan.rows)
+        first = stages.strategy.plan(stages.progress)
+        is_split = first is not None and (first.allowance or 0) < 0.999 * (settings.budget or 0)
+        rounds = 1 + (len(first.milestones) + 1 if first and is_split else 0)
     rehearsal = Rehearsal(
         origin=scan.record.origin,
         source_bytes=sum(file.size for file in source.files(digests=False)),
@@ -128,7 +133,7 @@ def _rehearse(job: Job, source: Source, stopwatch: Stopwatch) -> Plan:
             "epsilon": epsilon,
             "draws_for_epsilon": draws,
             "resources": forecast_resources(settings, pool, scoring, rehearsal, labels, rounds),
-            "notices": pool.record.remarks,
+            "notices": notices,
         }
         | scoring.summary()
     )

@@ -18,6 +18,7 @@ from labelwise.tasks.scoring.bases import MODEL_SCORED_ROWS, Basis, Encoded, pol
 from labelwise.tasks.scoring.leverage import Scoring
 
 _CHEAP_BASIS = 100
+_LABELS_UNDER_EPSILON = 256
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,9 @@ class LearnedFamily:
 
     def basis(self, pool: Pool) -> Basis:
         settings, name = self.settings, cast(Family, self.settings.family)
-        labels = max(1, int((settings.budget or 1) / pool.costs(pool.sample).mean()))
+        labels = max(
+            1, int((settings.budget or _LABELS_UNDER_EPSILON) / pool.costs(pool.sample).mean())
+        )
         inputs = pool.encoding.without_first_levels().width
         if name == "auto" and pool.rows > MODEL_SCORED_ROWS and inputs < labels / 2:
             degree = 2 if basis_size(inputs, 2) <= min(_CHEAP_BASIS, labels / 6) else 1

@@ -1,7 +1,7 @@
 """The seam for model families: what is known of one before any label, and how it is fitted."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from labelwise.numerics.analysis.difficulty import Difficulty
 from labelwise.numerics.arrays import Floats, RowFunction
@@ -59,8 +59,8 @@ class Fitter(Protocol):
         """The labels that a fit cannot do without."""
 
     @property
-    def stored_basis(self) -> int | OwnBasis | None:
-        """What a model file needs besides the parameters: a degree, or the user's function."""
+    def stored_basis(self) -> int | OwnBasis | Literal["network"] | None:
+        """What the parameters are coefficients of: a degree, a function or the hidden units."""
 
     def summary(self) -> dict[str, float | int | None] | None:
         """The basis's dimension and condition numbers, if the fit has a basis."""

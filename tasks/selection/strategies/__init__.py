@@ -7,12 +7,14 @@ from labelwise.storage.study.settings import Settings
 from labelwise.tasks.model.families.protocol import Family
 from labelwise.tasks.scoring.leverage import Scoring
 from labelwise.tasks.selection.strategies.base import Strategy
+from labelwise.tasks.selection.strategies.certified_network import CertifiedNetwork
 from labelwise.tasks.selection.strategies.fixed_basis import FixedBasis
 from labelwise.tasks.selection.strategies.model_guided import ModelGuided
 
 # The first that applies is the study's.
 STRATEGIES: dict[type[Strategy], Callable[[Settings, Family], bool]] = {
     FixedBasis: lambda settings, family: family.is_fixed,
+    CertifiedNetwork: lambda settings, family: settings.certifies_network,
     Strategy: lambda settings, family: settings.sampler in ("uniform", "bss"),
     ModelGuided: lambda settings, family: True,
 }

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from labelwise.numerics.sampling.certificate import Certificate
 from labelwise.storage.pool.stored import Pool
 from labelwise.storage.study.folder import Round
 from labelwise.storage.study.settings import Settings
-from labelwise.tasks.model.families.protocol import Family
+from labelwise.tasks.model.families.protocol import Family, Fitter
 from labelwise.tasks.model.fitting import Fit
 from labelwise.tasks.model.weighting import certify_rounds, combined_weights
 from labelwise.tasks.progress.labels import Progress
@@ -20,6 +20,12 @@ from labelwise.tasks.selection.samplers import Picks, Sampling
 
 # Gives the sampler's name and its rows.
 Picker = Callable[[], tuple[str, Picks]]
+
+
+class Forecast(NamedTuple):
+    labels: int
+    rounds: int
+    note: str
 
 
 @dataclass(frozen=True)
@@ -43,9 +49,17 @@ class Strategy:
             progress,
             self.pool,
             family_key=self.family.key(self.pool),
-            dimension=self.family.fitter(self.pool, self.scoring).dimension,
+            dimension=self.fitter(progress).dimension,
             usual_rounds=self.usual_rounds,
         )
+
+    def forecast(self, progress: Progress) -> Forecast | None:
+        """What a whole study would buy, if its first round does not show that."""
+        return None
+
+    def fitter(self, progress: Progress) -> Fitter:
+        """What is fitted to the labels in hand."""
+        return self.family.fitter(self.pool, self.scoring)
 
     def tops_up(self, progress: Progress) -> bool:
         """Whether a raised budget should go out with the rows that still wait, as one batch."""
@@ -88,7 +102,7 @@ class Strategy:
         return first, (
             f"No error bound follows: the {self.settings.family} family adapts to the labels, "
             "which is outside the paper's guarantee. --sampler bss gives a certified polynomial "
-            "fit."
+            "fit, or with --family network and more than one round, a certified network."
         )
 
     @property

@@ -13,6 +13,7 @@ Y = np.sin(2 * X[:, 0]) + X[:, 1]
 # Settings that lead to each strategy, and whether it may promise a bound.
 CASES = {
     "FixedBasis": ({"family": "linear", "sampler": "bss"}, True),
+    "CertifiedNetwork": ({"family": "network", "sampler": "bss", "width": 2}, True),
     "Strategy": ({"family": "kernel", "sampler": "uniform"}, False),
     "ModelGuided": ({"family": "kernel"}, False),
 }
