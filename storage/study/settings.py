@@ -16,6 +16,9 @@ from labelwise.numerics.features.bounds import parse_bounds
 from labelwise.numerics.features.target_scale import TargetScale
 from labelwise.numerics.goals.question import Question, parse_question
 from labelwise.numerics.models.network import Activation
+from labelwise.storage.kinds import Kinds, curves_by_target, kinds_of
+from labelwise.storage.kinds.classes import ClassValue, classes_by_target
+from labelwise.storage.study.kind_rules import check_kinds
 
 Family = Literal["auto", "linear", "polynomial", "network", "kernel"]
 Sampler = Literal["auto", "bss", "pivotal", "leverage", "uniform"]
@@ -84,7 +87,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
 
     bounds: Annotated[tuple[str, ...], BeforeValidator(_as_bounds)] = ()
     log: Names = ()
-    classes: Names = ()
+    classes: Annotated[dict[str, tuple[ClassValue, ...]], BeforeValidator(classes_by_target)] = {}
     curve: Names = ()
 
     maximize: Names = ()
@@ -156,6 +159,11 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
         """Whether it asks for something other than a low error everywhere."""
         return bool(self.maximize or self.minimize or self.find)
 
+    @property
+    def kinds(self) -> Kinds:
+        numeric = [*self.question.targets, *scaled_targets_in(vars(self))]
+        return kinds_of(self.target, self.classes, self.curve, numeric)
+
     def scale_of(self, target: str) -> TargetScale:
         """What the user has said that a target can be."""
         ends = parse_bounds(self.bounds, self.target).get(target, ())
@@ -182,6 +190,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
                 f"The simulator's answer could hold {' and '.join(map(repr, named))} in any "
                 "order. Give --target for each, in the order in which it returns them."
             )
+        check_kinds(self.kinds, vars(self), named, scaled_targets_in(vars(self)))
         for name in self.log if self.target else ():
             if name not in self.target:
                 raise ValueError(f"--log {name!r} names no target. {suggest(name, self.target)}")
@@ -274,12 +283,17 @@ def updated(settings: Settings | None, options: Mapping[str, Any]) -> Settings:
 
 
 def targets_named_in(options: Mapping[str, Any]) -> list[str]:
-    """The targets that a goal names, which need no --target."""
+    """The targets that a goal, --classes or --curve names, which need no --target."""
     goal = {name: _as_texts(options.get(name, ())) for name in GOAL_OPTIONS}
     usable = {
         name: texts for name, texts in goal.items() if isinstance(texts, tuple) and any(texts)
     }
-    return parse_question(**usable).targets
+    classes, curve = classes_by_target(options.get("classes", ())), options.get("curve", ())
+    others = [
+        *(classes if isinstance(classes, dict) else ()),
+        *curves_by_target(_as_texts(curve or ())),
+    ]
+    return list(dict.fromkeys([*parse_question(**usable).targets, *filter(None, others)]))
 
 
 def scaled_targets_in(options: Mapping[str, Any]) -> list[str]:

@@ -72,6 +72,9 @@ class Table:
             raise InputError(f"{self.name} has no column {name!r}. {self.hint(name)}")
         return found
 
+    def matching(self, pattern: str) -> list[str]:
+        return self._index.matching(pattern)
+
     def select(self, patterns: Iterable[str]) -> list[str]:
         """The columns that these names or patterns stand for, each once."""
         found: list[str] = []
