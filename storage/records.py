@@ -1,5 +1,6 @@
 """Versioned JSON and .npz files, written whole or not at all."""
 
+import fcntl
 import hashlib
 import io
 import json
@@ -8,7 +9,8 @@ import uuid
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,7 +20,7 @@ from pydantic import BaseModel, ValidationError
 
 from labelwise.numerics.errors import InputError, LabelwiseError
 
-FORMAT = 1
+FORMAT = 2
 
 Arrays = dict[str, NDArray[Any]]
 Record = TypeVar("Record", bound=BaseModel)
@@ -48,11 +50,20 @@ def check_format(version: object, path: Path | str) -> None:
         )
 
 
+def sync(descriptor: int) -> None:
+    """On macOS, fsync stops at the drive's cache. Network volumes there lack F_FULLFSYNC."""
+    if (full_sync := getattr(fcntl, "F_FULLFSYNC", None)) is not None:
+        with suppress(OSError):
+            fcntl.fcntl(descriptor, full_sync)
+            return
+    os.fsync(descriptor)
+
+
 def sync_folder(folder: Path) -> None:
     """A new or renamed file survives a power cut only once its folder is synced."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        sync(descriptor)
     finally:
         os.close(descriptor)
 
@@ -66,7 +77,7 @@ def replacing(path: Path) -> Iterator[io.BufferedIOBase]:
         with partial.open("wb") as file:
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            sync(file.fileno())
         partial.replace(path)
     finally:
         if partial.exists():
@@ -93,6 +104,26 @@ def read_record(path: Path, kind: type[Record]) -> Record | None:
         return None
     except (json.JSONDecodeError, UnicodeDecodeError, ValidationError, AttributeError) as error:
         raise DamagedError(f"{path} is damaged. Restore it from a backup.") from error
+
+
+@dataclass(frozen=True)
+class Tally:
+    """How many entries or files there are at least, kept apart from them to show up a loss.
+
+    It is raised only after what it counts is synced, so it may lag or vanish, and needs no sync.
+    """
+
+    path: Path
+
+    def read(self) -> int:
+        try:
+            return int(json.loads(self.path.read_bytes())["count"])
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return 0
+
+    def write(self, count: int) -> None:
+        with suppress(OSError):
+            self.path.write_text(json.dumps({"format": FORMAT, "count": count}) + "\n")
 
 
 def write_arrays(path: Path, header: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 
 from labelwise.numerics.errors import InputError, LabelwiseError
 from labelwise.numerics.sampling.certificate import Certificate, Coefficients
-from labelwise.storage.records import DamagedError, read_record, write_record
+from labelwise.storage.records import DamagedError, Tally, read_record, write_record
 from labelwise.storage.study.hidden_layer import HiddenLayer
 from labelwise.storage.study.ledger import Ledger
 from labelwise.storage.study.settings import Settings, is_remote
@@ -97,6 +97,12 @@ class Round(BaseModel):
         )
 
 
+class Withdrawn(BaseModel):
+    """The rows, by id, that were asked for and then no longer wanted. Labels may still come."""
+
+    rows: dict[str, int] = {}
+
+
 class Study:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().absolute()
@@ -109,6 +115,8 @@ class Study:
         self.model_path = self.path / "model.npz"
         self.sheet_path = self.path / "to-label.csv"
         self.report_path = self.path / "report.html"
+        self._round_tally = Tally(self.path / "rounds.count")
+        self._withdrawn_path = self.path / "withdrawn.json"
         self._holder_path = self.path / "run.holder"
         self._lock_path = self.path / "run.lock"
 
@@ -118,10 +126,12 @@ class Study:
     @staticmethod
     def parts() -> list[str]:
         """Every name that a study may write in its folder."""
-        folders = ["pool", "scores", "fits", "rounds", "sheets"]
-        records = ["study.json", "pool.json", "state.json", "ledger.jsonl", "ledger.torn"]
+        folders = ["pool", "scores", "fits", "rounds", "sheets", "runs", "jobs"]
+        records = ["study.json", "pool.json", "state.json", "pinned.json", "withdrawn.json"]
+        ledger = ["ledger.jsonl", "ledger.torn", "ledger.count", "rounds.count"]
         locks = ["run.lock", "run.holder", "ledger.lock"]
-        return [*folders, *records, "model.npz", "to-label.csv", "report.html", *locks]
+        sheets = ["to-label.csv", "to-label.xlsx"]
+        return [*folders, *records, *ledger, "model.npz", *sheets, "report.html", *locks]
 
     def manifest(self) -> Manifest:
         manifest = read_record(self.manifest_path, Manifest) if self.exists() else None
@@ -153,22 +163,48 @@ class Study:
         return f"{store.rstrip('/')}/{manifest.identity}/{name}" if store else str(self.path / name)
 
     def rounds(self) -> list[Round]:
-        rounds = []
-        for number in range(1, len(list(self.path.glob("rounds/[0-9]*.json"))) + 1):
-            found = read_record(self._round_path(number), Round)
-            if found is None:
+        rounds: list[Round] = []
+        while len(rounds) < self._round_count():
+            path = self._round_path(len(rounds) + 1)
+            if found := read_record(path, Round):
+                rounds.append(found)
+            elif len(rounds) < self._round_count() and not path.exists():
                 raise DamagedError(
-                    f"{self._round_path(number)} is missing. Restore it from a backup."
+                    f"{path} is missing. Nothing was changed. Restore it from a backup. To go on "
+                    "without it, delete rounds.count and any later round; their labels then "
+                    "count as known before, and their part of the budget is spent again."
                 )
-            rounds.append(found)
         return rounds
 
     def save_round(self, number: int, request: Round | None) -> None:
         """None withdraws the round, which must be the last."""
+        path = self._round_path(number)
+        if before := read_record(path, Round):
+            kept = set(request.rows if request else ())
+            pairs = zip(before.row_ids, before.rows, strict=True)
+            if dropped := {name: row for name, row in pairs if row not in kept}:
+                write_record(self._withdrawn_path, Withdrawn(rows=self._withdrawn() | dropped))
         if request is None:
-            self._round_path(number).unlink()
+            self._round_tally.path.unlink(missing_ok=True)
+            path.unlink()
         else:
-            write_record(self._round_path(number), request)
+            write_record(path, request)
+        self._round_tally.write(self._round_count())
+
+    def named_rows(self) -> dict[str, int]:
+        """Every id under which a pool row was ever asked for or labelled."""
+        named = self._withdrawn()
+        for each in self.rounds():
+            named.update(zip(each.row_ids, each.rows, strict=True))
+        entries = self.ledger.read().entries
+        return named | {entry.row_id: entry.row for entry in entries if entry.row is not None}
+
+    def _withdrawn(self) -> dict[str, int]:
+        return (read_record(self._withdrawn_path, Withdrawn) or Withdrawn()).rows
+
+    def _round_count(self) -> int:
+        names = (path.stem for path in self.path.glob("rounds/[0-9]*.json"))
+        return max([self._round_tally.read(), *(int(name) for name in names if name.isdecimal())])
 
     def last_run(self) -> LastRun:
         """The lock, which dies with its process, is the truth about whether a run is going."""

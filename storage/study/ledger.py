@@ -4,60 +4,14 @@ import json
 import os
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
 
 from filelock import FileLock
-from pydantic import BaseModel, Field, FiniteFloat
 
-from labelwise.storage.records import FORMAT, DamagedError, check_format, sync_folder
+from labelwise.storage.records import FORMAT, DamagedError, Tally, check_format, sync, sync_folder
+from labelwise.storage.study.entries import Cell, Entry, Labels
 
-Cell = float | str | None
-
-
-class Entry(BaseModel, frozen=True):
-    """One event. A later label for the same row and target is a correction.
-
-    `row` is a pool position, or None for a label outside the pool, which carries its `inputs`.
-    """
-
-    kind: Literal["label", "failed", "reopened"]
-    row: int | None
-    row_id: str
-    source: str
-    values: dict[str, FiniteFloat] = {}
-    error: str | None = None
-    inputs: dict[str, Cell] | None = None
-    time: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
-
-
-@dataclass
-class Labels:
-    """The ledger's entries, and where they leave each row."""
-
-    entries: list[Entry] = field(default_factory=list)
-    values: dict[int, dict[str, float]] = field(default_factory=dict)
-    outside: dict[str, Entry] = field(default_factory=dict)
-    failed: dict[int, Entry] = field(default_factory=dict)
-
-    def apply(self, entry: Entry) -> None:
-        self.entries.append(entry)
-        if entry.row is None:
-            self.outside[entry.row_id] = entry
-        elif entry.kind == "label":
-            self.values.setdefault(entry.row, {}).update(entry.values)
-            self.failed.pop(entry.row, None)
-        elif entry.kind == "failed":
-            self.failed[entry.row] = entry
-        else:
-            self.failed.pop(entry.row, None)
-
-    def labelled(self, targets: Iterable[str]) -> set[int]:
-        """The pool rows that have a label for at least one of `targets`."""
-        wanted = set(targets)
-        return {row for row, values in self.values.items() if not wanted.isdisjoint(values)}
+__all__ = ["Cell", "Entry", "Labels", "Ledger"]
 
 
 class Ledger:
@@ -66,12 +20,16 @@ class Ledger:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.lock = FileLock(path.with_suffix(".lock"))
+        self.tally = Tally(path.with_suffix(".count"))
         self._labels = Labels()
         self._offset = 0
         self._lines = 0
 
     def read(self) -> Labels:
         """Catch up with the file. The result is updated in place by later reads and appends."""
+        expected = self.tally.read()
+        if self._offset and (not self.path.exists() or self.path.stat().st_size < self._offset):
+            self._labels, self._offset, self._lines = Labels(), 0, 0
         *lines, unfinished = self._unread().split(b"\n")
         for line in lines:
             if line.strip():
@@ -79,8 +37,9 @@ class Ledger:
                 if entry is None:
                     raise DamagedError(
                         f"{self.path} line {self._lines + 1} fails its checksum. Nothing was "
-                        "changed. Restore the file from a backup, or move that line out of it "
-                        "and give its label again with `labelwise label`."
+                        "changed. Restore the file from a backup; or move that line out of it, "
+                        f"delete {self.tally.path.name}, and give the line's label again with "
+                        "`labelwise label`."
                     )
                 self._labels.apply(entry)
             self._offset += len(line) + 1
@@ -89,7 +48,18 @@ class Ledger:
             # Whole but for its newline, as an editor may leave it.
             self._labels.apply(entry)
             self._offset += len(unfinished)
+            unfinished = b""
+        # A disk that only pretends to sync may tear the last line, which is no reason to stop.
+        if (found := len(self._labels.entries)) + bool(unfinished) < expected:
+            raise self.shortened(f"holds {found:,} of its {expected:,} entries")
         return self._labels
+
+    def shortened(self, finding: str) -> DamagedError:
+        return DamagedError(
+            f"{self.path} {finding if self.path.exists() else 'is missing'}, so labels have been "
+            "lost from it. Nothing was changed. Restore it from a backup. To go on without those "
+            f"labels, and ask for them again, delete {self.tally.path.name} and model.npz."
+        )
 
     def append(self, entries: Iterable[Entry]) -> None:
         """When this returns, the entries are on disk."""
@@ -108,10 +78,10 @@ class Ledger:
                     file.write(b"\n")
                 file.write(lines)
                 file.flush()
-                os.fsync(file.fileno())
+                sync(file.fileno())
             if not self._offset:
                 sync_folder(self.path.parent)
-            self.read()
+            self.tally.write(len(self.read().entries))
 
     def _unread(self) -> bytes:
         try:

@@ -38,7 +38,7 @@ def _cause(entry: Entry) -> str:
 def _entry(answer: Answer, row_id: str, source: str) -> Entry:
     row, values = answer.row, dict(answer.values)
     if values:
-        return Entry(kind="label", row=row, row_id=row_id, source=source, values=values)
+        return Entry.label(values, row=row, row_id=row_id, source=source)
     return Entry(kind="failed", row=row, row_id=row_id, source=source, error=answer.error)
 
 

@@ -29,17 +29,19 @@ def training_set(
     labels = progress.labels
     inside = np.array(sorted(progress.labelled), dtype=np.int64)
     outside = [
-        entry for _, entry in sorted(labels.outside.items()) if entry.values.keys() & set(targets)
+        name for name, values in sorted(labels.outside.items()) if values.keys() & set(targets)
     ]
     columns = pool.schema.columns
-    outside_raw = [raw_row(columns, entry.inputs or {}) for entry in outside]
+    outside_raw = [raw_row(columns, labels.measurements[name][1].inputs) for name in outside]
     raw = np.concatenate(
         [
             compute.gather(pool.array, inside)[:, : len(columns)],
             np.array(outside_raw).reshape(len(outside), len(columns)),
         ]
     )
-    values = [labels.values[row] for row in inside.tolist()] + [entry.values for entry in outside]
+    values = [labels.values[row] for row in inside.tolist()] + [
+        labels.outside[name] for name in outside
+    ]
     rows = np.append(inside, np.full(len(outside), -1))
     brought = np.array([row not in progress.asked for row in rows.tolist()], dtype=bool)
     weights = combined_weights(progress.rounds, rows, pool.rows)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from labelwise.storage.records import key_of
 from labelwise.storage.study.folder import Round, Study
 from labelwise.storage.study.ledger import Labels
+from labelwise.storage.study.outcome import read_outcome
 from labelwise.storage.study.settings import Settings
 
 
@@ -41,15 +42,16 @@ class Progress:
 
 
 def progress_of(study: Study, settings: Settings) -> Progress:
-    rounds, labels = study.rounds(), study.ledger.read()
+    rounds, labels = study.rounds(), study.ledger.read().snapshot()
+    _check_against_model(study)
     asked = {row: cost for each in rounds for row, cost in zip(each.rows, each.costs, strict=True)}
     labelled = labels.labelled(settings.target)
     bought = labelled & asked.keys()
     failed = (labels.failed.keys() & asked.keys()) - labelled
     outside = {
-        name: entry.values
-        for name, entry in sorted(labels.outside.items())
-        if entry.values.keys() & set(settings.target)
+        name: values
+        for name, values in sorted(labels.outside.items())
+        if values.keys() & set(settings.target)
     }
     # A failed row frees its place in a count of labels, but what it cost is gone.
     spent = sum(asked[row] for row in sorted(bought | failed)) if settings.cost else len(bought)
@@ -68,6 +70,28 @@ def progress_of(study: Study, settings: Settings) -> Progress:
         budget=settings.budget or (rounds[-1].budget if rounds else None),
         spent=spent,
         key=key_of(
-            [(row, sorted(labels.values[row].items())) for row in sorted(labelled)], outside
+            [(row, sorted(labels.values[row].items())) for row in sorted(labelled)],
+            outside,
+            *_particulars(labels),
         ),
     )
+
+
+def _particulars(labels: Labels) -> list[str]:
+    """What the rows' means leave out. Format 1 had none of it, so its models stay current."""
+    return sorted(
+        repr((place, number, sorted(each.labels.items()), sorted(each.inputs.items())))
+        for place, measurements in labels.measurements.items()
+        for number, each in measurements.items()
+        if len(measurements) > 1
+        or any(entry.censored for entry in each.history)
+        or each.inputs != (each.history[0].inputs if isinstance(place, str) else {})
+    )
+
+
+def _check_against_model(study: Study) -> None:
+    """A ledger with no tally, as in format 1, has at least the labels that were fitted."""
+    if not study.ledger.tally.read() and (outcome := read_outcome(study.model_path)):
+        fitted = max((target.labels for target in outcome.targets), default=0)
+        if (found := sum(entry.kind == "label" for entry in study.ledger.read().entries)) < fitted:
+            raise study.ledger.shortened(f"holds {found:,} labels, and the model has {fitted:,}")

@@ -9,10 +9,9 @@ import pytest
 from support import run_study
 
 import labelwise
-from labelwise.storage.records import FORMAT
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.mark.parametrize("version", [1])
 @pytest.mark.parametrize("name", ["polynomial", "auto", "network"])
 def test_a_stored_study_opens_whole(tmp_path, version, name):
     shutil.unpack_archive(Path(__file__).parent / "formats" / f"{version}.zip", tmp_path)

@@ -122,6 +122,7 @@ def _last_from_sheet(labels: Labels) -> dict[tuple[int | None, str], float]:
         for entry in labels.entries
         if entry.source == SHEET
         for target, value in entry.values.items()
+        if isinstance(value, float)
     }
 
 
@@ -139,7 +140,7 @@ class _Judge:
             held = self.labels.values.get(line.row, {}).get(target)
             before = self.last_from_sheet.get((line.row, target))
             unedited = before is not None and same_label(before, value) and not self.correct
-            if held is None:
+            if not isinstance(held, float):
                 self.intake.new += 1
             elif same_label(held, value) or unedited:
                 self.intake.repeated += 1

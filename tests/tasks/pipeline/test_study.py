@@ -162,7 +162,7 @@ def test_a_lost_chunk_with_no_source_gets_a_clear_message(tmp_path, pool):
 @pytest.mark.parametrize("name", ["study.json", "pool.json", "rounds/0001.json"])
 def test_a_newer_format_is_refused(folder, name):
     path = folder / name
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 99}))
     with pytest.raises(InputError, match="newer labelwise"):
         run_study(folder)
 
@@ -171,7 +171,7 @@ def test_stored_files_carry_a_format_and_no_pickle(folder):
     for path in folder.rglob("*.npz"):
         with np.load(path, allow_pickle=False) as stored:
             assert all(stored[name].dtype != object for name in stored.files)
-            assert json.loads(stored["header"].tobytes())["format"] == 1
+            assert json.loads(stored["header"].tobytes())["format"] == 2
     for path in folder.rglob("*.json"):
         content = json.loads(path.read_text())
         assert content.get("format") or content["attributes"]["labelwise_format"]

@@ -74,7 +74,7 @@ def test_the_answer_comes_before_every_plot(study):
     assert describe_cost(status) in opening
     assert "labelwise predict study FILE" in opening
     assert drawn(page) == OF_THE_FIT | OF_THE_CHOICE
-    assert '<meta name="labelwise-format" content="1">' in page
+    assert '<meta name="labelwise-format" content="2">' in page
     assert "The guarantee holds" in page
     assert str(study.parent) not in page
     assert "<script" not in page
