@@ -4,13 +4,23 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from labelwise._export import export
     from labelwise._functions import Selection, learn, load, select
     from labelwise._model import Model
     from labelwise.numerics.errors import InputError, LabelwiseError
     from labelwise.sklearn import LabelwiseRegressor as LabelwiseRegressor
 
 # LabelwiseRegressor is left out, since `import *` must work without scikit-learn.
-__all__ = ["InputError", "LabelwiseError", "Model", "Selection", "learn", "load", "select"]
+__all__ = [
+    "InputError",
+    "LabelwiseError",
+    "Model",
+    "Selection",
+    "export",
+    "learn",
+    "load",
+    "select",
+]
 
 # Imported on first use, so that `labelwise --help` and each Dask worker start quickly.
 _HOMES = {
@@ -19,6 +29,7 @@ _HOMES = {
     "LabelwiseRegressor": "sklearn",
     "Model": "_model",
     "Selection": "_functions",
+    "export": "_export",
     "learn": "_functions",
     "load": "_functions",
     "select": "_functions",

@@ -14,9 +14,10 @@ from labelwise.tasks.progress.statements import describe_error, describe_model
 
 
 class RecoveredNetwork:
-    """f(x) = m^(-1/2) Σ a_r φ(w_rᵀz + b_r) + c, where z is the encoded x.
+    """f(x) = m^(-1/2) Σ a_r φ(w_rᵀz + b_r) + c, where z is `encode(x)` after clipping.
 
     Attributes:
+        clip: unless it is 0, each encoded input z becomes clip·tanh(z/clip).
         W: (encoded inputs, m).
         b, a: (m,).
         residual: the RMS gap to the model on pool rows that the recovery did not train on.
@@ -25,8 +26,12 @@ class RecoveredNetwork:
     def __init__(self, stored: StoredModel) -> None:
         self._stored, (network,) = stored, stored.networks
         self.W, self.b, self.a, self.c = network.W, network.b, network.a, network.c
-        self.activation = network.activation
+        self.activation, self.degree, self.clip = network.activation, network.degree, network.clip
         self.residual = stored.outcome.targets[0].recovery_residual
+
+    def encode(self, X: Any) -> Floats:
+        """(rows, encoded inputs): standardised numbers and one-hot levels, not yet clipped."""
+        return self._stored.encoding(raw_rows(self._stored, X))
 
     def predict(self, X: Any) -> Floats:
         return self._stored.network_values(raw_rows(self._stored, X))[:, 0]

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -55,13 +55,17 @@ def report(study: StudyPath) -> None:
 
 def export(
     study: StudyPath,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The .npz or .onnx to write.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The file; its ending is its format.")],
+    what: Annotated[
+        Literal["network", "model"],
+        typer.Option(help="The recovered network (.npz, .onnx) or the fitted model (.onnx)."),
+    ] = "network",
     target: Annotated[
         str | None, typer.Option(metavar="NAME", help="Which target, if there are several.")
     ] = None,
 ) -> None:
-    """Write the recovered network, to use without labelwise."""
+    """Write the network or the model, to use without labelwise."""
     from labelwise.storage.study.folder import Study
-    from labelwise.tasks.export.network import export_network
+    from labelwise.tasks.export import files
 
-    print(export_network(Study(study), out, target=target))
+    print(files.export(Study(study), out, what=what, target=target))

@@ -14,8 +14,8 @@ BENDS = 3
 WAVES = 16
 
 # A Matérn 3/2 spectrum, with a length scale of a quarter of the input's range.
-_FREQUENCIES = np.pi * np.arange(1, WAVES + 1, dtype=np.float32)
-_WAVE_SIZES = 1 / (1 + (_FREQUENCIES / 8) ** 2)
+FREQUENCIES = np.pi * np.arange(1, WAVES + 1, dtype=np.float32)
+WAVE_SIZES = 1 / (1 + (FREQUENCIES / 8) ** 2)
 
 
 def bend_basis(warped: Floats) -> Floats:
@@ -51,9 +51,9 @@ class Trend:
         low, high = self.wavy_bounds
         places = np.clip((warped[:, self.wavy] - low) / (high - low), 0, 1).astype(np.float32)
         waves = np.repeat(places, WAVES, axis=1)
-        waves *= np.tile(_FREQUENCIES, len(self.wavy))
+        waves *= np.tile(FREQUENCIES, len(self.wavy))
         np.cos(waves, out=waves)
-        waves *= np.tile(_WAVE_SIZES, len(self.wavy))
+        waves *= np.tile(WAVE_SIZES, len(self.wavy))
         return np.column_stack(
             [
                 np.ones(len(Z)),

@@ -10,7 +10,7 @@ import labelwise
 from labelwise.numerics.models import committee
 from labelwise.numerics.recovery import recover, search
 from labelwise.storage.study.folder import Study
-from labelwise.tasks.export.network import export_network
+from labelwise.tasks.export.files import export
 from labelwise.tasks.pipeline.direct import run_stages
 from labelwise.tasks.runtime.job import InMemory
 
@@ -33,7 +33,7 @@ def brief_training(monkeypatch):
 
 def excess_of_export(study, y, target=None):
     """From the file alone: its error on the pool over the best outer layer's, less 1."""
-    export_network(Study(study), study / "net.npz", target=target)
+    export(Study(study), study / "net.npz", target=target)
     net = np.load(study / "net.npz")
     z = (X[:, net["source"]] - net["center"]) / net["scale"]
     h = (net["clip"] * np.tanh(z / net["clip"]) if net["clip"] else z) @ net["W"] + net["b"]

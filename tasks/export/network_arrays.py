@@ -1,0 +1,31 @@
+"""The recovered network and the encoding of its inputs, as plain arrays."""
+
+from typing import Any
+
+import numpy as np
+
+from labelwise.tasks.model.stored_model import StoredModel
+
+EXPORT_FORMAT = 1
+
+
+def network_arrays(model: StoredModel) -> dict[str, Any]:
+    """docs/export.md describes each entry."""
+    (network,), columns = model.networks, model.schema.columns
+    return {
+        "format": EXPORT_FORMAT,
+        "target": model.targets[0],
+        "columns": np.array([column.name for column in columns]),
+        "kinds": np.array([column.kind for column in columns]),
+        "levels": np.array([level for column in columns for level in column.levels], dtype=str),
+        "level_column": np.repeat(np.arange(len(columns)), [len(each.levels) for each in columns]),
+        **model.encoding.to_arrays(),
+        "clip": float(network.clip),
+        "W": network.W,
+        "b": network.b,
+        "a": network.a,
+        "c": network.c,
+        "activation": network.activation,
+        "degree": network.degree,
+        "residual": model.outcome.targets[0].recovery_residual,
+    }
