@@ -39,6 +39,13 @@ class Question:
         )
         return list(dict.fromkeys(part.name for part in parts))
 
+    def __str__(self) -> str:
+        if self.limits:
+            return "which rows have " + ", and which ".join(map(str, self.limits))
+        among = " and ".join(map(str, self.requirements))
+        aim = " and ".join(map(str, self.objectives))
+        return f"which rows have {aim}" + f", among those with {among}" * bool(among)
+
 
 def parse_question(
     *,
