@@ -20,7 +20,7 @@ _COST_MARGIN = 1e-12
 
 @dataclass(frozen=True)
 class RoundPlan:
-    """`allowance` is in labels or in cost; None lets ε decide."""
+    """`allowance` is in labels or in cost; None lets ε decide. --batch also caps the rows."""
 
     allowance: float | None
     milestones: list[float]
@@ -31,7 +31,9 @@ def design_key(settings: Settings, pool: Pool) -> str:
     """Names the settings behind a choice of rows. A pool that merely grows leaves it alone."""
     shaping = settings.model_dump(include={"family", "degree", "basis", "sampler", "seed", "cost"})
     inputs = [feature.name for feature in pool.record.features]
-    return key_of(shaping, settings.family_shape, settings.rounds, inputs)
+    # Format 1 had neither goals nor batches, and its studies keep their keys.
+    later = [str(settings.question), settings.batch] if settings.has_goal or settings.batch else []
+    return key_of(shaping, settings.family_shape, settings.rounds, inputs, *later)
 
 
 def settle_design(job: Job, pool: Pool, family: Family) -> None:
@@ -120,10 +122,14 @@ def plan_round(
     if left <= 0 or len(progress.taken) >= pool.rows or progress.gave_up:
         return None
     last = progress.rounds[-1] if progress.rounds else None
+    if settings.batch and not settings.cost:
+        left = min(left, settings.batch)
     if last and last.pool_rows < pool.rows and settings.allowance and budget > last.budget:
         allowance = min(left, budget - last.budget)
         if allowance <= (pool.rows - last.pool_rows) * pool.costs(pool.sample).max():
             return RoundPlan(allowance, last.milestones, start=last.pool_rows)
+    if settings.batch:
+        return RoundPlan(left, [])
     if last and last.budget == budget and last.design_key == design_key(settings, pool):
         milestones = [stop for stop in last.milestones if progress.spent < stop < budget]
     else:

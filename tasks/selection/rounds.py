@@ -43,6 +43,12 @@ def choose_round(
         fit_key=fit.key if fit else None,
         errors_before=fit.errors() if fit else {},
     )
+    if settings.batch and plan.allowance and costs.sum() > plan.allowance:
+        # A batch that was drawn by its number of rows may cost more than is left.
+        kept = sampling.affordable(new, sampling.fetch(new), most=None).tolist()
+        if not kept:
+            return None
+        request = request.keeping(kept)
     request.certificate = strategy.certify_round(sampling, progress, request)
     work.study.save_round(number, request)
     return request

@@ -8,7 +8,7 @@ import numpy as np
 
 from labelwise.numerics.arrays import Floats, Ints, RowFunction, stream
 from labelwise.numerics.errors import InputError
-from labelwise.numerics.goals.feasibility import success_chances
+from labelwise.numerics.goals.feasibility import worth_trying
 from labelwise.numerics.goals.variance_reduction import choose_batch
 from labelwise.numerics.models.learner import Predictor
 from labelwise.numerics.models.network import soft_clip
@@ -70,7 +70,18 @@ class Sampling:
     def count(self) -> int:
         """The labels that the allowance buys, for a sampler that leans towards cheap rows."""
         roots = np.sqrt(self.pool.costs(self.pool.sample))
-        return max(1, int((self.allowance or 0) * (1 / roots).mean() / roots.mean()))
+        count = max(1, int((self.allowance or 0) * (1 / roots).mean() / roots.mean()))
+        return min(count, self.settings.batch or count)
+
+    def affordable(self, rows: Ints, raw: Floats, *, most: int | None) -> Ints:
+        """The places of the rows that are kept, in order, while they can be paid for."""
+        left, kept = self.allowance or 0, list[int]()
+        for place, cost in enumerate(self.pool.costs(raw).tolist()):
+            if cost <= left and len(kept) != most:
+                left -= cost
+                kept.append(place)
+        self._seen.update(zip(rows[kept].tolist(), raw[kept], strict=True))
+        return np.array(kept, dtype=np.int64)
 
     def barrier(self, scoring: Scoring) -> Picks:
         """Algorithm 2."""
@@ -163,12 +174,11 @@ class Sampling:
         inputs, count = self.pool.encoding(candidates.raw), self.count * (1 if costs is None else 2)
         if len(failed):
             # A region that always fails stays the most uncertain, and would draw every pick. So
-            # failed rows count as seen, and a row's price is that of getting a label from it.
-            chances = success_chances(inputs, labelled, failed)
-            costs, labelled = (
-                (1 if costs is None else costs) / chances,
-                np.vstack([labelled, failed]),
-            )
+            # it is left out, failed rows count as seen, and a row's price allows for failing.
+            kept, chances = worth_trying(inputs, labelled, failed, count=count)
+            candidates, inputs, stands_for = candidates[kept], inputs[kept], stands_for[kept]
+            costs = (1 if costs is None else costs[kept]) / chances
+            labelled = np.vstack([labelled, failed])
         picked, mass = choose_batch(
             list(predictors),
             inputs,
@@ -197,12 +207,7 @@ class Sampling:
 
     def _within_allowance(self, picked: Drawn, weights: Floats) -> Picks:
         """Keep rows in order while they can be paid for. Rows taken before stand for themselves."""
-        self._remember(picked)
-        left, kept = self.allowance or 0, []
-        for place, cost in enumerate(self.pool.costs(picked.raw).tolist()):
-            if cost <= left:
-                left -= cost
-                kept.append(place)
+        kept = self.affordable(picked.rows, picked.raw, most=self.settings.batch)
         stretched = weights[kept] * weights.sum() / weights[kept].sum()
         earlier = dict.fromkeys((row for row in sorted(self.taken) if row >= self.start), 1.0)
         return Picks(
@@ -229,7 +234,14 @@ class Sampling:
 
     def _budget(self, prices: dict[int, float], dimension: int) -> Budget:
         most_draws = 8 * (self.count + len(self.taken) + dimension)
+        if self._counts_rows:
+            return Budget(self.count, lambda row: 1.0, self.taken, most_draws)
         return Budget(self.allowance or 0, lambda row: prices.get(row, 1.0), self.taken, most_draws)
+
+    @property
+    def _counts_rows(self) -> bool:
+        """Whether the round ends at a number of rows, and not at a cost."""
+        return not self.pool.record.has_cost or self.count == self.settings.batch
 
     def _from_run(self, run: Run) -> Picks:
         weights = (run.weights * self.pool.rows).tolist()
@@ -238,9 +250,12 @@ class Sampling:
     def _filled(self, picks: Picks) -> Picks:
         """When draws keep hitting the same rows, as near the pool's size, spread out the rest."""
         short = self.count - len(picks.weights.keys() - self.taken)
-        if self.pool.record.has_cost or short <= 0:
+        if not self._counts_rows or short <= 0:
             return picks
-        rest = replace(self, allowance=short, taken=self.taken | picks.weights.keys()).pivotal(None)
+        settings = self.settings.model_copy(update={"batch": short})
+        rest = replace(self, settings=settings, taken=self.taken | picks.weights.keys()).pivotal(
+            None
+        )
         share = short / self.count
         return Picks(
             {

@@ -64,11 +64,19 @@ class Strategy:
     def tops_up(self, progress: Progress) -> bool:
         """Whether a raised budget should go out with the rows that still wait, as one batch."""
         is_raised = (self.settings.budget or 0) > progress.rounds[-1].budget
-        return is_raised and self._in_one_batch and not self.settings.target_error
+        return (
+            is_raised
+            and self._in_one_batch
+            and not (self.settings.target_error or self.settings.batch)
+        )
 
     def steers(self, progress: Progress) -> bool:
         """Whether the next round is chosen with a fit of the labels so far."""
         return False
+
+    def needs_scores(self, progress: Progress) -> bool:
+        """Whether the pool is to be scored before any round."""
+        return not (progress.rounds or self.steers(progress))
 
     def picker(self, sampling: Sampling, progress: Progress, fit: Fit | None) -> Picker:
         """Make the passes over the pool that the choice needs, and return the choice itself."""
