@@ -27,6 +27,7 @@ from labelwise.storage.study.settings import (
     scaled_targets_in,
     targets_named_in,
 )
+from labelwise.tasks.model.observations import stored_observations
 from labelwise.tasks.model.prediction import open_model
 from labelwise.tasks.pipeline.direct import run_stages, select_only
 from labelwise.tasks.pipeline.preflight import preflight
@@ -118,7 +119,10 @@ def learn(
 
 def load(study: str | os.PathLike[str]) -> Model:
     """The model of a study folder."""
-    return Model(open_model(Study(study)))
+    stored = open_model(Study(study))
+    return Model(
+        replace(stored, observations=stored.observations or stored_observations(Study(study)))
+    )
 
 
 @contextmanager

@@ -7,7 +7,9 @@ import numpy as np
 from labelwise.numerics.arrays import Bools, Floats, Ints
 from labelwise.numerics.errors import InputError, suggest
 from labelwise.numerics.sampling.certificate import Certificate
+from labelwise.storage.study.answer import Estimate
 from labelwise.storage.study.outcome import ErrorEstimate
+from labelwise.tasks.model.beliefs import Beliefs
 from labelwise.tasks.model.prediction import raw_rows
 from labelwise.tasks.model.stored_model import StoredModel
 from labelwise.tasks.progress.statements import describe_error, describe_model
@@ -45,7 +47,7 @@ class Model:
     """
 
     def __init__(self, stored: StoredModel) -> None:
-        self._stored = stored
+        self._stored, self._beliefs = stored, Beliefs(stored)
 
     @property
     def targets(self) -> list[str]:
@@ -76,6 +78,15 @@ class Model:
         """The ends of 90% prediction intervals; NaN if the error cannot be estimated."""
         prediction = self._stored.predict(raw_rows(self._stored, X))
         return self._shaped(prediction.low), self._shaped(prediction.high)
+
+    def probability(self, X: Any, condition: str) -> Floats:
+        """(rows,): the chance that each row's label would meet a condition such as "y > 3"."""
+        parsed = self._beliefs.condition(condition)
+        return self._beliefs.probability(raw_rows(self._stored, X), parsed)
+
+    def share(self, condition: str) -> Estimate:
+        """The share of the pool that meets a condition: `value`, and `low` to `high` at 90%."""
+        return self._beliefs.limit(self._beliefs.condition(condition)).share
 
     def extrapolated(self, X: Any) -> Bools:
         """Which rows lie outside what the pool and the labels cover."""

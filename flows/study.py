@@ -22,6 +22,7 @@ choose_rows = as_task("Choose rows, round {round}", Stages.choose_rows)
 collect_labels = as_task("Collect labels, round {round}", Stages.collect_labels)
 fit_model = as_task("Fit the model", Stages.fit_model)
 recover_network = as_task("Recover the network", Stages.recover_network)
+answer_question = as_task("Answer the question", Stages.answer_question)
 write_report = as_task("Write the report", Stages.write_report)
 
 
@@ -47,7 +48,7 @@ def study_flow(study: str) -> State[Any]:
             if run.can_fit():
                 fit = fit_model(run, labels, final=True)
                 result = recover_network(run, fit)
-            write_report(run, result)
+            write_report(run, answer_question(run, result))
     except BusyError as busy:
         return Completed(name="Skipped", message=printable(str(busy)))
     except LabelwiseError as error:

@@ -44,6 +44,7 @@ for command in (
     running.run,
     labelling.label,
     results.status,
+    results.best,
     results.predict,
     results.report,
     results.export,

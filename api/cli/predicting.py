@@ -7,6 +7,7 @@ from typing import Any
 from labelwise.numerics.errors import InputError
 from labelwise.storage.study.folder import Study
 from labelwise.storage.study.settings import Settings, updated
+from labelwise.tasks.model.beliefs import ProbabilityColumns
 from labelwise.tasks.model.prediction import open_model, predict_file, predict_pool
 from labelwise.tasks.pool.prepare import require_pool
 from labelwise.tasks.progress.status import status_of
@@ -31,11 +32,14 @@ def write_predictions(
         and Path(file).resolve() == Path(study.locate(settings.pool)).resolve()
     ):
         given = updated(settings.model_copy(update={"workers": None, "scheduler": None}), options)
+    more = ProbabilityColumns.of(model, settings.question.limits)
     with computing(workers=given.workers, scheduler=given.scheduler) as compute:
         if file is None:
             pool = require_pool(study, settings)
-            done = predict_pool(model, pool, out, compute=compute, monitor=monitor)
+            done = predict_pool(model, pool, out, compute=compute, monitor=monitor, more=more)
         else:
             reading = read_options(given)
-            done = predict_file(model, file, out, options=reading, compute=compute, monitor=monitor)
+            done = predict_file(
+                model, file, out, options=reading, compute=compute, monitor=monitor, more=more
+            )
     print(f"Wrote {done.rows:,} rows to {out}; {done.extrapolated:,} are flagged as extrapolated.")

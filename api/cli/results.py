@@ -25,6 +25,13 @@ def status(study: StudyPath, as_json: AsJson = False) -> None:
     print(json.dumps(found.model_dump(mode="json"), indent=1) if as_json else describe(found))
 
 
+def best(study: StudyPath, as_json: AsJson = False) -> None:
+    """Show the best rows measured, and the most promising ones not yet measured."""
+    from labelwise.cli.best import show_best
+
+    show_best(study, as_json=as_json)
+
+
 @with_options(READING | COMPUTE)
 def predict(
     study: StudyPath,

@@ -131,7 +131,8 @@ class Study:
         ledger = ["ledger.jsonl", "ledger.torn", "ledger.count", "rounds.count"]
         locks = ["run.lock", "run.holder", "ledger.lock"]
         sheets = ["to-label.csv", "to-label.xlsx"]
-        return [*folders, *records, *ledger, "model.npz", *sheets, "report.html", *locks]
+        results = ["model.npz", "answer.json", "report.html"]
+        return [*folders, *records, *ledger, *results, *sheets, *locks]
 
     def manifest(self) -> Manifest:
         manifest = read_record(self.manifest_path, Manifest) if self.exists() else None

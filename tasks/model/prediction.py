@@ -1,7 +1,8 @@
 """Apply a study's model to arrays, data frames and files of any length."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,7 @@ from labelwise.tasks.scoring.bases import OwnBasis
 _PIECE_ROWS = 32_768
 
 _Piece = tuple[pa.RecordBatch, Floats]  # the cells to copy to the output, and their raw rows
+_MoreColumns = Callable[[Floats], dict[str, Floats]]  # of raw rows, by name
 
 
 @dataclass
@@ -118,19 +120,26 @@ def predict_file(
     options: ReadOptions,
     compute: Compute,
     monitor: Monitor,
+    more: _MoreColumns | None = None,
 ) -> Predicted:
     names = [column.block or column.name for column in model.schema.columns]
     table, batches = open_rows(location, options, expect=names, as_stored=model.schema.format == 1)
     schema = _schema_for(model, table)
     pieces = ((batch.cells, to_raw(schema, batch, grow=False)) for batch in batches)
-    predicted = _write(model, pieces, out, table, compute, monitor)
+    predicted = _write(model, pieces, out, table, compute, monitor, more)
     for notice in table.notices:
         monitor.notice(notice)
     return predicted
 
 
 def predict_pool(
-    model: StoredModel, pool: Pool, out: Path, *, compute: Compute, monitor: Monitor
+    model: StoredModel,
+    pool: Pool,
+    out: Path,
+    *,
+    compute: Compute,
+    monitor: Monitor,
+    more: _MoreColumns | None = None,
 ) -> Predicted:
     """The study's own pool, as row ids and predictions."""
     if model.schema.columns != pool.schema.columns:
@@ -142,7 +151,7 @@ def predict_pool(
             ids = pa.array(pool.row_ids(rows) if pool.record.id_column else rows)
             yield pa.record_batch([ids], names=["row_id"]), span.read()
 
-    return _write(model, pieces(), out, None, compute, monitor)
+    return _write(model, pieces(), out, None, compute, monitor, more)
 
 
 def _write(
@@ -152,6 +161,7 @@ def _write(
     like: Table | None,
     compute: Compute,
     monitor: Monitor,
+    more: _MoreColumns | None,
 ) -> Predicted:
     small = (
         (cells.slice(start, _PIECE_ROWS), raw[start : start + _PIECE_ROWS])
@@ -161,23 +171,29 @@ def _write(
     predicted = Predicted()
     with TableWriter(out, like=like) as writer, monitor.bar("Predicting", None) as advance:
 
-        def take(prediction: Prediction) -> None:
-            cells, _ = wave.pop(0)
-            writer.write(_with_predictions(cells, model.targets, prediction))
+        def take(result: tuple[Prediction, dict[str, Floats]]) -> None:
+            (cells, _), prediction = wave.pop(0), result[0]
+            writer.write(_with_predictions(cells, model.targets, *result))
             predicted.rows += len(cells)
             predicted.extrapolated += int(prediction.extrapolated.sum())
             advance(len(cells))
 
         pieces_at_once = max(2, 2**22 // (_PIECE_ROWS * len(model.schema.columns))) * compute.slots
         while wave := list(islice(small, min(pieces_at_once, 8 * compute.slots))):
-            compute.each(model.predict, [raw for _, raw in wave], take)
+            compute.each(partial(_predict, model, more), [raw for _, raw in wave], take)
         if not predicted.rows:
             raise InputError("There are no rows to predict. Give a file that has some.")
     return predicted
 
 
+def _predict(
+    model: StoredModel, more: _MoreColumns | None, raw: Floats
+) -> tuple[Prediction, dict[str, Floats]]:
+    return model.predict(raw), more(raw) if more else {}
+
+
 def _with_predictions(
-    cells: pa.RecordBatch, targets: list[str], prediction: Prediction
+    cells: pa.RecordBatch, targets: list[str], prediction: Prediction, more: dict[str, Floats]
 ) -> pa.RecordBatch:
     added = {}
     for index, target in enumerate(targets):
@@ -185,6 +201,7 @@ def _with_predictions(
         for suffix, values in parts.items():
             column = np.ascontiguousarray(values[:, index])
             added[f"{target}_{suffix}"] = pa.array(column, from_pandas=True)
+    added |= {name: pa.array(column) for name, column in more.items()}
     added["extrapolated"] = pa.array(prediction.extrapolated)
     # A file that was predicted before keeps its old figures, under other names.
     names = list(cells.schema.names)

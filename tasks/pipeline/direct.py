@@ -12,7 +12,8 @@ def run_stages(job: Job) -> State:
     stages = Stages(job)
     labels = buy_labels(stages)
     if stages.can_fit():
-        _finish(stages, labels)
+        labels = _finish(stages, labels)
+    stages.answer_question(labels)
     return stages.state
 
 
@@ -39,8 +40,8 @@ def select_only(job: Job) -> Round:
 def refit_only(job: Job, pool: Pool) -> None:
     """Fit the labels in hand again, as after a correction, and buy nothing."""
     stages = Stages(job, pool)
-    _finish(stages, stages.read_pool())
+    stages.answer_question(_finish(stages, stages.read_pool()))
 
 
-def _finish(stages: Stages, labels: Reference) -> None:
-    stages.recover_network(stages.fit_model(labels, final=True))
+def _finish(stages: Stages, labels: Reference) -> Reference:
+    return stages.recover_network(stages.fit_model(labels, final=True))

@@ -13,6 +13,8 @@ from labelwise.numerics.analysis.assessment import FEWEST_LABELS
 from labelwise.numerics.errors import LabelwiseError
 from labelwise.storage.pool.stored import Pool
 from labelwise.storage.study.folder import State
+from labelwise.tasks.goals import goal_of
+from labelwise.tasks.goals.base import Goal
 from labelwise.tasks.labels.collect import collect_labels
 from labelwise.tasks.labels.known import take_known_labels
 from labelwise.tasks.labels.sources import label_source
@@ -29,7 +31,6 @@ from labelwise.tasks.runtime.job import Job
 from labelwise.tasks.scoring.leverage import Scoring, score_pool
 from labelwise.tasks.selection.budget import check_budget, settle_design, withdraw_stale
 from labelwise.tasks.selection.rounds import choose_round
-from labelwise.tasks.selection.strategies import strategy_of
 from labelwise.tasks.selection.strategies.base import Strategy
 
 Arguments = ParamSpec("Arguments")
@@ -77,8 +78,7 @@ class Stages:
     @_repairing
     def score_pool(self, pool: Reference) -> Reference:
         """A family that adapts to the labels needs these scores only until a fit can steer."""
-        progress = self.progress
-        if self.family.is_fixed or not (progress.rounds or self.strategy.steers(progress)):
+        if self.family.is_fixed or self.strategy.needs_scores(self.progress):
             return Reference("scores", self.scoring().basis.key)
         return Reference("scores", "")
 
@@ -115,7 +115,7 @@ class Stages:
         progress, strategy = self.progress, self.strategy
         fit = self.fit if after.path == "fits" else None
         plan = strategy.plan(progress) if self._opens_round(progress) else None
-        if plan and not (fit and fit.meets(self.job.settings.target_error)):
+        if plan and not self.goal.is_met(fit):
             choose_round(self.job.workspace, strategy, progress, plan, fit)
         now = self.progress
         is_open = now.pending or len(now.rounds) > len(progress.rounds)
@@ -139,6 +139,11 @@ class Stages:
         fitting = self._fitting()
         certify = partial(self.strategy.certify_fit, fitting.progress)
         return Reference("model.npz", recover_model(fitting, self.fit, certify).outcome.key)
+
+    @_repairing
+    def answer_question(self, after: Reference) -> Reference:
+        answer = self.goal.answer(self.job.workspace, self.pool, self.progress)
+        return Reference("answer.json", answer.key) if answer else after
 
     def write_report(self, result: Reference) -> Reference:
         self.job.study.mark(self.state)
@@ -178,8 +183,12 @@ class Stages:
         return self.strategy.fitter(self.progress)
 
     @property
+    def goal(self) -> Goal:
+        return goal_of(self.job.settings, has_function=self.job.given.oracle is not None)
+
+    @property
     def strategy(self) -> Strategy:
-        return strategy_of(self.job.settings, self.pool, self.family, self.scoring)
+        return self.goal.strategy(self.pool, self.family, self.scoring)
 
     def _fitting(self) -> Fitting:
         return Fitting(self.job.workspace, self.job.settings, self.pool, self.fitter, self.progress)

@@ -6,8 +6,10 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from labelwise.storage.pool.record import Feature, Growth, read_pool_record
+from labelwise.storage.study.answer import Answer, read_answer
 from labelwise.storage.study.folder import State, Study
 from labelwise.storage.study.outcome import Outcome, read_outcome
+from labelwise.tasks.progress.answers import describe_answer
 from labelwise.tasks.progress.labels import progress_of
 from labelwise.tasks.progress.statements import (
     describe_error,
@@ -41,12 +43,14 @@ class Status(BaseModel):
     model: Outcome | None
     # Whether labels have come or changed since the model was fitted.
     model_is_stale: bool
+    answer: Answer | None = None
 
 
 def status_of(study: Study) -> Status:
     settings = study.manifest().settings
     progress, run = progress_of(study, settings), study.last_run()
     record, outcome = read_pool_record(study.path), read_outcome(study.model_path)
+    answer = read_answer(study.path)
     return Status(
         study=str(study.path),
         state=run.state,
@@ -67,6 +71,7 @@ def status_of(study: Study) -> Status:
         rounds=len(progress.rounds),
         model=outcome,
         model_is_stale=outcome is not None and outcome.labels_key != progress.key,
+        answer=answer if answer and answer.question == str(settings.question) else None,
     )
 
 
@@ -122,6 +127,7 @@ def describe_next_step(status: Status, *, study: str | None = None) -> str:
 
 def describe(status: Status) -> str:
     lines = [f"Study {Path(status.study).name}: {status.state}.", describe_cost(status)]
+    lines += describe_answer(status.answer) if status.answer else []
     if status.model:
         if status.state != "done" or status.model_is_stale:
             lines.append("The model so far:")

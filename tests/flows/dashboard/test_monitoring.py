@@ -129,7 +129,7 @@ def test_a_run_shows_its_stages_artifacts_and_events(api, tmp_path):
     first = ["Read the pool", "Score the pool", "Check the budget", "Choose rows, round 1"]
     last = [f"Collect labels, round {status.rounds}", "Fit the model", "Recover the network"]
     assert {*pairwise([*first, "Collect labels, round 1"])} <= edges
-    assert {*pairwise([*last, "Write the report"])} <= edges
+    assert {*pairwise([*last, "Answer the question", "Write the report"])} <= edges
     *failures, (last, payload) = api.events(study)
     assert (last, payload["labels"]["have"], payload["rmse"]) == ("finished", 40, {"y": rmse})
     assert {kind for kind, _ in failures} == {"labels-failed"}
