@@ -93,7 +93,8 @@ class Operation(IntEnum):
 class Encoding:
     """Input j is (operation_j(raw[:, source_j], parameter_j) − center_j) / scale_j.
 
-    A missing cell or an unseen level gives 0, the pool's mean.
+    A missing cell or an unseen level gives 0, the pool's mean. An input is kept between `low` and
+    `high`, which are infinite unless the pool has stray cells in its column.
     """
 
     source: Ints
@@ -101,13 +102,30 @@ class Encoding:
     parameter: Floats
     center: Floats
     scale: Floats
+    low: Floats
+    high: Floats
 
     @property
     def width(self) -> int:
         return len(self.source)
 
+    @property
+    def clips(self) -> bool:
+        return bool(np.isfinite(self.high).any())
+
     def __call__(self, raw: Floats) -> Floats:
         """Map (rows, columns) to (rows, width)."""
+        inputs = self._unclipped(raw)
+        return np.clip(inputs, self.low, self.high, out=inputs) if self.clips else inputs
+
+    def clipped(self, raw: Floats) -> Bools:
+        """(rows, width): which inputs lie beyond their limits."""
+        if not self.clips:
+            return np.zeros((len(raw), self.width), dtype=bool)
+        inputs = self._unclipped(raw)
+        return (inputs < self.low) | (inputs > self.high)
+
+    def _unclipped(self, raw: Floats) -> Floats:
         inputs = np.take(raw, self.source, axis=1)
         if self.operation.any():
             level = self.operation == Operation.LEVEL
@@ -137,16 +155,23 @@ class Encoding:
         return raw
 
     def without_first_levels(self) -> Self:
-        """Drop one level of each category; beside a constant, the span stays the same."""
+        """For a polynomial: no limits, and one level fewer of each category, in the same span."""
         keep = (self.operation != Operation.LEVEL) | (self.parameter != 0)
-        return type(self)(**{name: array[keep] for name, array in self.to_arrays().items()})
+        kept = {name: array[keep] for name, array in self.to_arrays().items()}
+        return type(self)(**kept | _no_limits(int(keep.sum())))
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
+        """Format 1 has no limits."""
+        arrays = _no_limits(len(arrays["source"])) | dict(arrays)
         return cls(**{field.name: arrays[field.name] for field in fields(cls)})
+
+
+def _no_limits(width: int) -> dict[str, NDArray[Any]]:
+    return {"low": np.full(width, -np.inf), "high": np.full(width, np.inf)}
 
 
 @dataclass(frozen=True)
@@ -177,7 +202,9 @@ def fit_encoding(
         else:
             inputs += [(column, *entry) for entry in own]
     table = np.array(inputs, dtype=np.float64).reshape(-1, 5).T
-    encoding = Encoding(table[0].astype(np.int64), table[1].astype(np.int64), *table[2:].copy())
+    source, operation = table[:2].astype(np.int64, order="C")
+    parameter, center, scale = table[2:].copy()
+    encoding = Encoding(source, operation, parameter, center, scale, **_no_limits(len(source)))
     return FittedEncoding(encoding, constant, duplicate_of)
 
 

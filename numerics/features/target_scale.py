@@ -47,6 +47,13 @@ class TargetScale:
 AS_GIVEN = TargetScale()
 
 
+def standardise(y: Floats) -> tuple[Floats, float, float]:
+    """(y − centre)/unit, of mean 0 and deviation 1; the centre; and the unit."""
+    size = float(np.abs(y).max()) or 1.0  # squares of 1e200 or 1e-200 would not survive
+    centre, unit = size * float(np.mean(y / size)), size * (float(np.std(y / size)) or 1.0)
+    return (y - centre) / unit, centre, unit
+
+
 def spans_decades(y: Floats) -> bool:
     """Whether all labels are positive and of many sizes. One label near zero is not enough."""
     if len(y) < _FEWEST_TO_SPAN or y.min() <= 0:

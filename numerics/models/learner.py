@@ -6,6 +6,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from labelwise.numerics.arrays import Floats, RowFunction, stream
+from labelwise.numerics.features.target_scale import standardise
 from labelwise.numerics.features.warping import input_warp
 from labelwise.numerics.models.candidate import Problem
 from labelwise.numerics.models.committee import DEFAULT_WIDTH
@@ -75,8 +76,7 @@ def fit_predictor(
     of the pool. Until the `final` fit, `auto` leaves out its networks.
     """
     rng = stream(seed, "fit", len(y))
-    centre, unit = _centre_and_unit(y)
-    targets = (y - centre) / unit
+    targets, centre, unit = standardise(y)
     tuning, warp = np.sort(rng.permutation(len(y))[:_TUNING_LABELS]), input_warp(reference)
     problem = Problem(Z, targets, warp, tuning, activation, width or DEFAULT_WIDTH, final, rng)
     if previous and isinstance(start := previous.members[0].model.covariance, Kernel):
@@ -108,8 +108,3 @@ def blend_shares(held_out: Floats, y: Floats, mass: Floats) -> Floats:
     shares: Floats = nnls(system, np.append(np.zeros(len(y)), 1.0))[0]
     shares[shares < _SMALLEST_SHARE * shares.sum()] = 0  # not worth their time at prediction
     return np.asarray(shares / shares.sum())
-
-
-def _centre_and_unit(y: Floats) -> tuple[float, float]:
-    size = float(np.abs(y).max()) or 1.0  # squares of 1e200 or 1e-200 would not survive
-    return size * float(np.mean(y / size)), size * (float(np.std(y / size)) or 1.0)

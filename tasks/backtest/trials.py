@@ -161,5 +161,5 @@ class _Trial:
         pool, (fitted,) = stages.pool, stages.fit.targets.values()
         batches = frame_table(self.split.test).batches()
         raw = np.concatenate([to_raw(pool.schema, batch, grow=False) for batch in batches])
-        predictions = stages.fitter.predict(fitted.predictor, raw)
+        predictions = fitted.scale.inverse(stages.fitter.predict(fitted.predictor, raw))
         return float(np.sqrt(np.mean((predictions - self.split.test_labels) ** 2)))

@@ -1,18 +1,22 @@
 """Fit each target to the labels in hand, and judge the fit."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 
 from labelwise.numerics.analysis.assessment import FEWEST_LABELS, Assessment
 from labelwise.numerics.arrays import Floats, Ints, stream
+from labelwise.numerics.features.target_scale import TargetScale
 from labelwise.numerics.models.learner import Predictor
 from labelwise.storage.pool.stored import Pool
 from labelwise.storage.records import Arrays, key_of, nest, read_checkpoint, unnest, write_arrays
 from labelwise.storage.study.settings import Settings
 from labelwise.tasks.model.families.protocol import Fitter, Parameters
 from labelwise.tasks.model.judging import judge, meets
+from labelwise.tasks.model.scaling import takes_labels_as_given, target_scale
+from labelwise.tasks.model.suspects import input_warnings, label_warnings, suspect_labels
 from labelwise.tasks.model.training import TrainingSet, training_set
 from labelwise.tasks.progress.labels import Progress
 from labelwise.tasks.runtime.workspace import Workspace
@@ -20,17 +24,33 @@ from labelwise.tasks.runtime.workspace import Workspace
 
 @dataclass(frozen=True)
 class TargetFit:
+    """The predictor gives the target on its `scale`; all else is in the target's own units."""
+
     predictor: Parameters
     assessment: Assessment
     observed: Floats
     held_out: Floats
+    # Places in `observed` of the labels that look mistyped.
+    suspects: Ints = field(default_factory=lambda: np.empty(0, dtype=np.int64))
+
+    @property
+    def scale(self) -> TargetScale:
+        return self.assessment.scale
+
+    @property
+    def modelled_rmse(self) -> float | None:
+        """The error on the scale of the predictor."""
+        if not self.scale.log or self.assessment.rmse is None:
+            return self.assessment.rmse
+        misses = self.scale.forward(self.observed) - self.scale.forward(self.held_out)
+        return float(np.sqrt(np.mean(np.delete(misses, self.suspects) ** 2)))
 
     def to_arrays(self) -> Arrays:
         if isinstance(self.predictor, Predictor):
             fitted = nest("predictor", self.predictor.to_arrays())
         else:
             fitted = {"coefficients": self.predictor}
-        seen = {"observed": self.observed, "held_out": self.held_out}
+        seen = {"observed": self.observed, "held_out": self.held_out, "suspects": self.suspects}
         return fitted | seen | nest("assessment", self.assessment.to_arrays())
 
     @classmethod
@@ -41,6 +61,7 @@ class TargetFit:
             assessment=Assessment.from_arrays(unnest("assessment", arrays)),
             observed=arrays["observed"],
             held_out=arrays["held_out"],
+            suspects=arrays.get("suspects", np.empty(0, dtype=np.int64)),
         )
 
 
@@ -77,7 +98,8 @@ class Fitting:
         settings, pool, progress = self.settings, self.pool, self.progress
         rounds = [(each.rows, each.fit_key) for each in progress.rounds]
         shared = (pool.record.key, progress.key, settings.target, settings.seed, rounds)
-        key = key_of(shared, sorted(progress.failed), *self.fitter.key(final=final))
+        scales = settings.bounds, settings.log
+        key = key_of(shared, scales, sorted(progress.failed), *self.fitter.key(final=final))
         training = training_set(self.work.compute, pool, progress, settings.target)
         training = self.fitter.weighted(training)
         if not (targets := self._stored(key)):
@@ -102,6 +124,22 @@ class Fitting:
                     if part.assessment.rmse is not None:
                         points[count] = part.assessment.rmse
         return [*sorted(point for point in points.items() if point[0] < now[0]), now]
+
+    def doubts(self, fit: Fit) -> Iterator[str]:
+        """Warnings that name the suspect inputs and labels."""
+        settings, pool = self.settings, self.pool
+        yield from input_warnings(self.work.compute, pool, clipped=not settings.fixed_family)
+        for name, each in fit.targets.items():
+            yield from label_warnings(
+                pool,
+                name,
+                fit.training.rows[self._labelled(fit.training, name)],
+                labels=each.observed,
+                held_out=each.held_out,
+                suspects=each.suspects,
+                asked=settings.scale_of(name),
+                left_out=not takes_labels_as_given(settings),
+            )
 
     def prune(self, *, keep: Fit) -> None:
         """Keep the fits that chose rows, which later fits start from, and the latest."""
@@ -136,17 +174,36 @@ class Fitting:
         *,
         final: bool,
     ) -> TargetFit:
+        """Fit again without the labels that look mistyped, if there are any and that is allowed."""
+        whole, raw = self._fit_labels(training, name, places, start, final), training.raw[places]
+        suspects = suspect_labels(self.pool, raw, whole.observed, whole.held_out, whole.scale)
+        whole = replace(whole, suspects=np.flatnonzero(suspects))
+        if not suspects.any() or takes_labels_as_given(self.settings):
+            return whole
+        rest = self._fit_labels(training, name, places[~suspects], start, final)
+        held_out = rest.scale.inverse(self.fitter.predict(rest.predictor, raw))
+        held_out[~suspects] = rest.held_out
+        return replace(rest, observed=whole.observed, held_out=held_out, suspects=whole.suspects)
+
+    def _fit_labels(
+        self, training: TrainingSet, name: str, places: Ints, start: TargetFit | None, final: bool
+    ) -> TargetFit:
         raw, labels = (
             training.raw[places],
             training.labels[places, self.settings.target.index(name)],
         )
         mass = training.weights[places] / training.weights[places].sum()
         earlier = start.predictor if start else None
-        solution = self.fitter.fit(raw, labels, mass, start=earlier, final=final)
+        scale = target_scale(self.settings, self.pool, name, training.rows[places], raw, labels)
+        solution = self.fitter.fit(raw, scale.forward(labels), mass, start=earlier, final=final)
+        solution = solution._replace(
+            held_out=scale.inverse(solution.held_out),
+            on_reference=scale.inverse(solution.on_reference),
+        )
         failed = self.work.compute.gather(
             self.pool.array, np.array(sorted(self.progress.failed), int)
         )
-        assessment = judge(self.pool, raw, labels, mass, solution, failed=failed)
+        assessment = judge(self.pool, raw, labels, mass, solution, failed=failed, scale=scale)
         return TargetFit(solution.parameters, assessment, labels, solution.held_out)
 
     @property

@@ -57,7 +57,7 @@ def recover_model(
             certificate=certificate,
             guarantee=guarantee,
             basis=fitter.summary(),
-            warnings=failure_warnings(work.compute, pool, progress),
+            warnings=[*failure_warnings(work.compute, pool, progress), *fitting.doubts(fit)],
         ),
         schema=pool.schema,
         columns=pool.record.columns,
@@ -83,6 +83,6 @@ def _recover(fitting: Fitting, fit: TargetFit) -> Recovery:
         width=settings.width,
         strict=settings.strict,
         degree=settings.degree or 2,
-        tolerance=fit.assessment.rmse,
+        tolerance=fit.modelled_rmse,
         seed=settings.seed,
     )

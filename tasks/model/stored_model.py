@@ -77,6 +77,7 @@ class StoredModel:
             low, high = np.transpose(ends, (1, 2, 0))
             unseen = (tile[:, : len(categories)][:, categories] < 0).any(axis=1)
             outside = np.any([judge.extrapolated(inputs) for judge in judges], axis=0)
+            outside |= self.encoding.clipped(tile).any(axis=1)
             parts.append((values, low, high, outside | unseen))
         return Prediction(*(np.concatenate(part) for part in zip(*parts, strict=True)))
 
@@ -87,6 +88,10 @@ class StoredModel:
     def _values(self, raw: Floats, inputs: Floats) -> Floats:
         if not len(raw):
             return np.empty((0, len(self.fits)))
+        modelled = zip(self.fits, self._modelled(raw, inputs).T, strict=True)
+        return np.column_stack([fit.scale.inverse(values) for fit, values in modelled])
+
+    def _modelled(self, raw: Floats, inputs: Floats) -> Floats:
         if self.by_network or self.basis == "network":
             return np.column_stack([network.predict(inputs) for network in self.networks])
         if isinstance(self.basis, int) and self.basis > 1:

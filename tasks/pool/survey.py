@@ -8,6 +8,7 @@ import numpy as np
 from labelwise.numerics.arrays import Floats, Ints, stream
 from labelwise.numerics.errors import InputError
 from labelwise.numerics.features.encoding import ColumnStatistics, fit_encoding
+from labelwise.numerics.features.strays import limiting_strays
 from labelwise.storage.pool.blocks import Span, checksum
 from labelwise.storage.pool.record import Feature, PoolRecord
 from labelwise.storage.pool.stored import SAMPLE_CELLS, SAMPLE_ROWS, Pool, pool_array, pool_cells
@@ -116,4 +117,5 @@ def _encoded(
         for j, first in fitted.duplicate_of.items()
     }
     cells = pool_cells(study, record.generation)
-    return Pool(record, pool_array(study, record), cells, fitted.encoding, sample)
+    encoding = limiting_strays(fitted.encoding, statistics, sample)
+    return Pool(record, pool_array(study, record), cells, encoding, sample)

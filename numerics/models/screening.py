@@ -1,0 +1,97 @@
+"""Quick kernel fits that look at the labels first: is the logarithm better, is one mistyped?"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from labelwise.numerics.arrays import Bools, Floats
+from labelwise.numerics.features.target_scale import TargetScale, spans_decades, standardise
+from labelwise.numerics.features.warping import Warp, input_warp
+from labelwise.numerics.models.gp.evidence import Recipe, tune
+from labelwise.numerics.models.gp.posterior import nystrom
+
+_TUNING_LABELS = 256
+_MOST_LABELS = 1024
+_WARP_ROWS = 1024
+_FLOOR = 0.1
+_FEWEST_TO_DOUBT = 20
+_MOST_SUSPECTS = 0.05
+# Misses in robust standard deviations: to take a second look, and to distrust a label.
+_ODD, _GROSS = 5.0, 10.0
+# A suspect's miss is also this many times the worst of the others, which heavy tails seldom give.
+_APART = 3.0
+
+
+class _Misses(NamedTuple):
+    """Each label less its prediction from the other trusted ones, and how large that should be."""
+
+    residuals: Floats
+    deviations: Floats
+
+
+def inferred_scale(asked: TargetScale, Z: Floats, y: Floats, reference: Floats) -> TargetScale:
+    """The logarithm if it predicts held-out labels better, and otherwise a positive floor.
+
+    Errors are compared between square roots, so that small labels count as well as large ones.
+    """
+    if asked.log or not spans_decades(y):
+        return asked
+    floored = replace(asked, low=max(asked.low, _FLOOR * float(y.min())), inferred=True)
+    logged = replace(asked, log=True, inferred=True)
+    step = -(-len(y) // _TUNING_LABELS)
+    Z, y, warp = Z[::step], y[::step], input_warp(reference[:_WARP_ROWS])
+
+    def miss(scale: TargetScale) -> float:
+        targets = scale.forward(y)
+        held_out = targets - _misses(Z, targets, warp, np.ones(len(y), dtype=bool)).residuals
+        return float(np.linalg.norm(np.sqrt(scale.inverse(held_out)) - np.sqrt(y)))
+
+    if miss(logged) < miss(floored):
+        return logged
+    return asked if asked.low >= 0 else floored
+
+
+def mistyped_labels(Z: Floats, y: Floats, held_out: Floats, reference: Floats) -> Bools:
+    """The few labels that a fit without them misses by far more than it misses any other.
+
+    `held_out` comes from a fit to all of them, which a bad label has spoiled, so it only tells
+    where to look.
+    """
+    none, most = np.zeros(len(y), dtype=bool), max(1, int(_MOST_SUSPECTS * len(y)))
+    if len(y) < _FEWEST_TO_DOUBT or not np.isfinite(held_out).all():
+        return none
+    oddness = np.maximum(_robust_sizes(y - held_out), _robust_sizes(y - np.median(y)))
+    doubted = (oddness > _ODD) & (oddness >= np.sort(oddness)[-most])
+    # Among labels that are mostly alike, one that differs is a finding.
+    if not doubted.any() or 2 * np.unique(y, return_counts=True)[1].max() > len(y):
+        return none
+    warp = input_warp(reference[:_WARP_ROWS])
+    misses = _misses(Z, y, warp, ~doubted)
+    sizes = _robust_sizes(misses.residuals / misses.deviations)
+    ranked = np.sort(sizes)[::-1][: most + 1]
+    apart = (ranked[:-1] > _APART * ranked[1:]) & (ranked[:-1] > _GROSS)
+    return np.asarray(sizes >= ranked[:-1][apart].min()) if apart.any() else none
+
+
+def _robust_sizes(values: Floats) -> Floats:
+    sizes = np.abs(values)
+    # Rounding is no error, however exact the other values are.
+    return np.asarray(sizes / (1.5 * np.median(sizes) + 1e-9 * sizes.max() + 1e-300))
+
+
+def _misses(Z: Floats, y: Floats, warp: Warp, trusted: Bools) -> _Misses:
+    rows = np.flatnonzero(trusted)
+    rows = rows[:: -(-len(rows) // _MOST_LABELS)]
+    _, centre, unit = standardise(y[rows])
+    targets, some = (y - centre) / unit, rows[:: -(-len(rows) // _TUNING_LABELS)]
+    clues = np.empty((len(some), 0))
+    tuned = tune(Z[some], targets[some], clues=clues, warp=warp, recipe=Recipe(""), start=None)
+    kernel, points = tuned.kernel, tuned.kernel.embed(Z)
+    known = nystrom(kernel, points[rows], noise=kernel.noise)
+    features, whitened = known.of_points(points), targets[rows] @ known.root
+    residuals = targets - features @ whitened
+    variances = known.unexplained(points, features) + kernel.noise
+    variances[rows] = 1 / np.einsum("ij,ij->i", known.root, known.root)
+    residuals[rows] = known.root @ whitened * variances[rows]
+    return _Misses(unit * residuals, unit * np.sqrt(variances))

@@ -1,0 +1,74 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import labelwise
+from labelwise.numerics.errors import InputError
+
+pytestmark = pytest.mark.slow
+
+X = np.random.default_rng(0).uniform(-1, 1, (900, 3))
+POOL, TEST = X[:600], X[600:]
+QUICK = {"family": "kernel", "rounds": 2, "width": 4, "seed": 0}
+
+
+def delay(X):
+    return 1e-9 * np.exp(3 * X[:, 0] + 2 * X[:, 1] - X[:, 2] ** 2)
+
+
+def smooth(X):
+    return np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2]
+
+
+def learn(function, pool=POOL, **options):
+    return labelwise.learn(pool, function(POOL).__getitem__, **{"budget": 48, **options})
+
+
+def test_bounds_hold_for_predictions_intervals_and_the_stored_network(tmp_path):
+    def share(X):
+        return np.clip(50 + 90 * X[:, 0], 0, 100)
+
+    learn(share, family="linear", bounds="y=0..100", study=tmp_path)
+    model = labelwise.load(tmp_path)
+    for values in (model.predict(TEST), *model.interval(TEST), model.network.predict(TEST)):
+        assert values.min() >= 0 and values.max() <= 100
+    assert model.predict(TEST).max() == 100
+    assert learn(share, family="linear", bounds="", study=tmp_path).predict(TEST).max() > 100
+
+
+def test_a_linear_fit_of_the_logarithm_recovers_an_exponential():
+    model = learn(lambda X: np.exp(4 * X[:, 0] - X[:, 1]), family="linear", log="y")
+    np.testing.assert_allclose(model.predict(TEST), np.exp(4 * TEST[:, 0] - TEST[:, 1]), rtol=1e-6)
+
+
+def test_a_label_with_no_logarithm_is_named_and_kept(tmp_path):
+    with pytest.raises(InputError, match=r"--log needs a positive y, but row \d+ has -"):
+        learn(smooth, family="linear", log="y", study=tmp_path)
+    model = labelwise.learn(POOL, lambda _: 1 / 0, log="", study=tmp_path)
+    assert len(model.rows) == 48
+
+
+def test_labels_that_span_decades_are_modelled_by_their_logarithm_unasked():
+    model = learn(delay, **QUICK)
+    assert "logarithm" in repr(model) and "relative error" in repr(model)
+    assert np.median(np.abs(model.predict(TEST) / delay(TEST) - 1)) < 0.02
+    assert model.interval(TEST)[0].min() > 0 and model.network.predict(TEST).min() > 0
+
+
+def test_a_stray_input_and_a_mistyped_label_are_named_and_do_no_harm():
+    pool = pd.DataFrame(POOL.copy(), columns=["a", "b", "c"])
+    pool.loc[17, "a"] = 999999
+    y, asked = smooth(POOL) + np.random.default_rng(1).normal(0, 0.02, len(POOL)), []
+
+    def oracle(rows):
+        asked.extend(rows)
+        return np.where(rows == asked[0], y[rows] + 8, y[rows])
+
+    with pytest.warns(UserWarning, match="Suspect") as notices:
+        model = labelwise.learn(pool, oracle, budget=64, **QUICK)
+    said = " ".join(str(notice.message) for notice in notices)
+    assert "row 17 has a = 999999" in said
+    assert f"row {asked[0]} has {y[asked[0]] + 8:.10g}" in said
+    assert np.sqrt(np.mean((model.predict(TEST) - smooth(TEST)) ** 2)) < 0.03
+    assert model.error.rmse < 0.06 and len(model.rows) == 64
+    assert model.extrapolated(pool)[17] and np.abs(model.predict(pool)).max() < 3
