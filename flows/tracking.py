@@ -15,6 +15,7 @@ from labelwise.tasks.pipeline.reporting import reporting_failure
 from labelwise.tasks.pipeline.stages import Stages
 from labelwise.tasks.progress.status import Status, describe_cost, status_of
 from labelwise.tasks.runtime.job import Job
+from labelwise.tasks.runtime.monitor import RecordingMonitor
 
 
 class TrackedStages(Stages):
@@ -26,6 +27,9 @@ class Handover:
     """The job of `labelwise run`, which holds its study before Prefect starts, and how it went."""
 
     job: Job
+    # Where the study stood, and what was done while Prefect started.
+    before: Status
+    early: RecordingMonitor
     finished: bool = False
     error: Exception | None = None
 
@@ -44,7 +48,8 @@ def tracked(path: str) -> Iterator[TrackedStages]:
             stack.enter_context(reporting_failure(study))
             job = stack.enter_context(deployed_job(study, {}, monitor))
             preflight(job)
-        stages, before = TrackedStages(job), _status(job.study, job.study.last_ending().state)
+        stages = TrackedStages(job)
+        before = handover.before if handover else _status(study, study.last_ending().state)
         if before.state == "interrupted":
             monitor.close_killed_runs()
         monitor.link_dask(job.compute)
@@ -67,6 +72,7 @@ def tracked(path: str) -> Iterator[TrackedStages]:
 
 @contextmanager
 def _taken_over(handover: Handover, monitor: DashboardMonitor) -> Iterator[Job]:
+    handover.early.replay(monitor)
     try:
         yield replace(handover.job, monitor=monitor)
     except Exception as error:

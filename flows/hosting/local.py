@@ -9,7 +9,7 @@ import socket
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from pathlib import Path
 
@@ -40,29 +40,46 @@ _LASTING = {
 
 
 @contextlib.contextmanager
-def local_server(port: int, *, temporary: bool) -> Iterator[int]:
-    """The port of a server that answers. No study depends on its history, so any database does."""
+def local_server(port: int, *, temporary: bool) -> Iterator[Callable[[], int]]:
+    """Start a server, and give a function that waits until it answers and returns its port.
+
+    No study depends on the server's history, so any database will do.
+    """
     home = Path(chosen_settings()["PREFECT_HOME"]).expanduser()
     settings, port = _TEMPORARY if temporary else _LASTING, _free(port)
-    with contextlib.ExitStack() as stack:
+    database = home / "prefect.db"
+
+    def start(**more: str) -> Callable[[], None]:
+        return stack.enter_context(_server(port, home, settings | more))
+
+    def wait() -> int:
         try:
-            with _turn_to_migrate(home / "prefect.db"):
-                stack.enter_context(_server(port, home, settings))
+            with _turn_to_migrate(database):
+                (started or start())()
         except (LabelwiseError, OSError) as failure:
             _free(port)
             print(
                 f"{failure} Trying a throwaway database, which keeps no history of runs. If "
-                f"{home / 'prefect.db'} is damaged, delete it; no study depends on it.",
+                f"{database} is damaged, delete it; no study depends on it.",
                 file=sys.stderr,
             )
-            in_memory = {"DATABASE_CONNECTION_URL": "sqlite+aiosqlite:///:memory:"}
-            stack.enter_context(_server(port, home, settings | in_memory))
-        yield port
+            start(DATABASE_CONNECTION_URL="sqlite+aiosqlite:///:memory:")()
+        return port
+
+    with contextlib.ExitStack() as stack:
+        started = start() if _is_migrated(database) else None
+        yield wait
 
 
 def answers(port: int) -> bool:
     with contextlib.suppress(OSError), socket.create_connection((HOST, port), timeout=5):
         return True
+    return False
+
+
+def _is_migrated(database: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return database.exists() and Path(f"{database}.labelwise").read_text() == version("prefect")
     return False
 
 
@@ -79,7 +96,7 @@ def _turn_to_migrate(database: Path) -> Iterator[None]:
             note.write_text("unfinished")
             for suffix in ("", "-wal", "-shm", "-journal"):
                 Path(f"{database}{suffix}").unlink(missing_ok=True)
-        if note.read_text() != version("prefect"):
+        if not _is_migrated(database):
             yield
             note.write_text(version("prefect"))
             return
@@ -87,7 +104,7 @@ def _turn_to_migrate(database: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _server(port: int, home: Path, settings: dict[str, str]) -> Iterator[None]:
+def _server(port: int, home: Path, settings: dict[str, str]) -> Iterator[Callable[[], None]]:
     defaults = {
         # It has no password, so pages from other sites must not be able to call it.
         "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": f"http://{HOST}:{port},http://localhost:{port}",
@@ -99,10 +116,8 @@ def _server(port: int, home: Path, settings: dict[str, str]) -> Iterator[None]:
     env["PREFECT_API_URL"] = f"http://{HOST}:{port}/api"
     command = [sys.executable, "-P", "-m", "prefect", "--no-prompt", "server", "start"]
     command += ["--host", HOST, "--port", str(port), "--keep-alive-timeout", "60"]
-    with (
-        tempfile.TemporaryFile("w+", errors="replace") as log,
-        Guarded(command, env=env, stderr=log.fileno(), grace=_STOP_SECONDS) as server,
-    ):
+
+    def wait() -> None:
         import prefect.flow_engine  # noqa: F401 (our share of the imports overlaps with its own)
 
         deadline = time.monotonic() + _START_SECONDS
@@ -113,7 +128,12 @@ def _server(port: int, home: Path, settings: dict[str, str]) -> Iterator[None]:
                 causes = [ending, *re.findall(r"\w*Error: .*", log.read())]
                 raise LabelwiseError(f"Prefect's server did not start ({causes[-1]}).")
             time.sleep(0.05)
-        yield
+
+    with (
+        tempfile.TemporaryFile("w+", errors="replace") as log,
+        Guarded(command, env=env, stderr=log.fileno(), grace=_STOP_SECONDS) as server,
+    ):
+        yield wait
 
 
 def _free(port: int) -> int:

@@ -5,7 +5,7 @@ import fcntl
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from labelwise.flows.hosting.delivery import api_lost, wait_for_records
@@ -31,22 +31,23 @@ class Api:
 
 
 @contextlib.contextmanager
-def prefect_api() -> Iterator[Api]:
+def prefect_api() -> Iterator[Callable[[], Api]]:
     """Run flows against the user's API, else that of `labelwise serve`, else a temporary one.
 
-    Use it once in a process, since Prefect sends all of a process's events to one address.
+    A temporary server starts at once, and the function given waits for it, so that work can go on
+    meanwhile. Use it once in a process: Prefect sends all of a process's events to one address.
     """
     configure_prefect()
-    if url := configured_api_url() or _advertised_url():
-        with _using(url) as api:
-            yield api
-        return
-    with local_server(0, temporary=True) as port, _using(f"http://{HOST}:{port}/api") as api:
-        try:
-            yield Api(api.url, None, temporary=True)
-        finally:
-            if answers(port):
-                wait_for_records()
+    with contextlib.ExitStack() as stack:
+        if url := lasting_api_url():
+            yield lambda: stack.enter_context(_using(url))
+        else:
+            wait = stack.enter_context(local_server(0, temporary=True))
+            yield lambda: stack.enter_context(_using_temporary(wait()))
+
+
+def lasting_api_url() -> str | None:
+    return configured_api_url() or _advertised_url()
 
 
 @contextlib.contextmanager
@@ -58,13 +59,23 @@ def lasting_server(port: int | None = None) -> Iterator[Api]:
     with contextlib.ExitStack() as stack:
         if not (url := configured_api_url()):
             wanted = DEFAULT_PORT if port is None else port
-            port = stack.enter_context(local_server(wanted, temporary=False))
+            port = stack.enter_context(local_server(wanted, temporary=False))()
             stack.enter_context(_advertised(port))
         yield stack.enter_context(_using(url or f"http://{HOST}:{port}/api"))
 
 
 def without_credentials(url: str) -> str:
     return re.split("[?#]", re.sub(r"^(\w+://)?.*@", r"\1", url, flags=re.S))[0]
+
+
+@contextlib.contextmanager
+def _using_temporary(port: int) -> Iterator[Api]:
+    with _using(f"http://{HOST}:{port}/api") as api:
+        try:
+            yield Api(api.url, None, temporary=True)
+        finally:
+            if answers(port):
+                wait_for_records()
 
 
 @contextlib.contextmanager

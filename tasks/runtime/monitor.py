@@ -31,6 +31,7 @@ class ConsoleMonitor(Monitor):
 
     def __init__(self) -> None:
         self.console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+        self._said: set[str] = set()
 
     @contextmanager
     def bar(self, label: str, total: int | None) -> Iterator[Advance]:
@@ -49,4 +50,28 @@ class ConsoleMonitor(Monitor):
                 progress.update(task, total=done, completed=done)
 
     def notice(self, text: str) -> None:
-        self.console.print(f"Note: {text}", soft_wrap=True)
+        if text not in self._said:
+            self.console.print(f"Note: {text}", soft_wrap=True)
+        self._said.add(text)
+
+
+class RecordingMonitor(ConsoleMonitor):
+    """Shows bars, and keeps notices and events for a monitor that does not exist yet."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.notices: list[str] = []
+        self._events: list[tuple[Event, dict[str, object]]] = []
+
+    def notice(self, text: str) -> None:
+        self.notices.append(text)
+
+    def event(self, kind: Event, **details: object) -> None:
+        self._events.append((kind, details))
+
+    def replay(self, monitor: Monitor) -> None:
+        while self.notices:
+            monitor.notice(self.notices.pop(0))
+        while self._events:
+            kind, details = self._events.pop(0)
+            monitor.event(kind, **details)

@@ -20,7 +20,8 @@ from labelwise.numerics.errors import InputError
 
 FLOW = """
 from labelwise.flows.hosting.server import prefect_api
-with prefect_api() as api:
+with prefect_api() as connect:
+    api = connect()
     from prefect import flow, get_run_logger, task
     @task
     def step():
@@ -35,7 +36,8 @@ print(api.temporary, api.dashboard_url)
 HOLD = """
 import time
 from labelwise.flows.hosting.server import prefect_api
-with prefect_api() as api:
+with prefect_api() as connect:
+    api = connect()
     from prefect import flow
     flow(lambda: None, name="idle")()
     print(api.url, flush=True)
@@ -54,8 +56,8 @@ configure_prefect()
 from prefect.settings import get_current_settings
 seen = get_current_settings()
 print(seen.home, seen.client.max_retries, seen.logging.level, seen.server.analytics_enabled)
-with prefect_api():
-    pass
+with prefect_api() as connect:
+    connect()
 """
 
 
