@@ -9,14 +9,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from charset_normalizer import from_bytes
+import chardet
 
 from labelwise.numerics.errors import InputError
 from labelwise.storage.tables.formats.parts import Request
 from labelwise.storage.tables.values.options import MAX_LINE_LENGTH
 
-_ENCODINGS = ["ascii", "utf_8", "cp1252"]
-_ENCODINGS += [f"utf_{bits}{order}" for bits in (16, 32) for order in ("", "_le", "_be")]
+_ENCODINGS = ["utf-8", "utf-8-sig", "cp1252"]
+_ENCODINGS += [f"utf-{bits}{order}" for bits in (16, 32) for order in ("", "-le", "-be")]
 _OPENERS: dict[bytes, Any] = {b"\x1f\x8b\x08": gzip.open, b"BZh": bz2.open, b"\xfd7z": lzma.open}
 _REMEDY = "Name its encoding with --encoding, or save it as CSV in UTF-8."
 
@@ -40,13 +40,14 @@ def encoding_of(path: Path, name: str, request: Request) -> str:
         sample = next((piece for piece in pieces if not piece.isascii()), first)
         while not sample[-1:].isascii() and (more := stream.read(4096)):
             sample += more
-    # The defaults judge whether text reads like prose, which a table's cells seldom do.
-    found = from_bytes(sample, steps=1, chunk_size=32, threshold=10, cp_isolation=_ENCODINGS).best()
+    found = chardet.detect(
+        sample, include_encodings=_ENCODINGS, max_bytes=len(sample) or 1, compat_names=False
+    )["encoding"]
     if found is None:
         raise InputError(f"{name} is not a table that can be read. {_REMEDY}")
-    if found.encoding == "cp1252":
+    if found == "cp1252":
         request.notify(f"{name} is read as Windows-1252. If letters look wrong, give --encoding.")
-    return found.encoding.replace("ascii", "utf_8")
+    return found
 
 
 def read_blocks(path: Path, name: str, encoding: str, *, size: int) -> Iterator[bytes]:

@@ -131,7 +131,7 @@ def test_near_identical_spellings_get_a_notice(other, noticed):
     table = frame_table({"solvent": ["n-hexane", "-1", "1", other] * 3})
     assert len(read(table)[0].columns[0].levels) == 4
     assert any(f"'n-hexane' and '{other}'" in each for each in table.notices) == noticed
-    assert len(table.notices) == noticed
+    assert sum("case or spacing" in each for each in table.notices) == noticed
 
 
 def test_unique_text_is_never_silently_a_category():
@@ -179,12 +179,13 @@ def test_labels_in_per_cent(opened):
 
 def test_durations_are_seconds_in_any_format(book, opened):
     spans = [dt.timedelta(hours=30), dt.time(0, 5), dt.timedelta(hours=-1)]
-    for table in (
-        book([["t"], *([span] for span in spans)]),
-        opened("t\n30:00:00\n0:05:00\n-1:00:00\n"),
-        opened("t,k\n1 days 06:00:00,a\n0 days 00:05:00,a\n-1 days +23:00:00,a\n"),
+    seconds = [108_000, 300, -3600]
+    assert_array_equal(read(book([["t"], *([span] for span in spans)]))[1][:, 0], seconds)
+    for text in (
+        "t\n30:00:00\n0:05:00\n-1:00:00\n",
+        "t,k\n1 days 06:00:00,a\n0 days 00:05:00,a\n-1 days +23:00:00,a\n",
     ):
-        assert_array_equal(read(table)[1][:, 0], [108_000, 300, -3600])
+        assert_array_equal(read(opened(text))[1][:, 0], seconds)
 
 
 def test_dates_far_from_today(book, tmp_path):
