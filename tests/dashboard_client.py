@@ -21,8 +21,14 @@ class Api:
         self.url = url
         self.http = httpx.Client(base_url=url, trust_env=False, timeout=60)
 
+    def post(self, path, **body):
+        """The server answers 503 while its database is busy, and expects another try."""
+        while (answer := self.http.post(path, json=body)).status_code == 503:
+            time.sleep(0.3)
+        return answer.raise_for_status()
+
     def find(self, kind, **query):
-        return self.http.post(f"/{kind}/filter", json=query).raise_for_status().json()
+        return self.post(f"/{kind}/filter", **query).json()
 
     def until(self, condition):
         return wait_until(lambda: condition() or time.sleep(0.3))

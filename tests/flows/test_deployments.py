@@ -55,7 +55,7 @@ def test_a_worker_runs_both_deployments(prefect_server, tmp_path):
     def start(name, **parameters):
         deployment = api.http.get(f"/deployments/name/{name}").json()
         path = f"/deployments/{deployment['id']}/create_flow_run"
-        api.http.post(path, json={"parameters": parameters}).raise_for_status()
+        api.post(path, parameters=parameters)
         return deployment
 
     with Guarded(worker, **where), dask_cluster(tmp_path) as cluster:
@@ -64,7 +64,7 @@ def test_a_worker_runs_both_deployments(prefect_server, tmp_path):
         subprocess.run(deploy, check=True, timeout=300, **where)
         scheduled = start("labelwise-study/scheduled-study")
         assert scheduled["schedules"][0]["active"]
-        api.http.post(f"/deployments/{scheduled['id']}/pause_deployment").raise_for_status()
+        api.post(f"/deployments/{scheduled['id']}/pause_deployment")
         parameters = {"study": str(scored), "pool": str(pool), "target": "y", "family": "linear"}
         start("labelwise-scoring/score-pool", **parameters, scheduler=cluster["address"])
         for folder in (study, scored):

@@ -216,7 +216,7 @@ def test_a_lasting_server_has_a_dashboard_and_runs_find_it(start, prefect_server
         assert "<html" in browser.get(dashboard, headers={"Accept": "text/html"}).text
         settings = browser.get(f"{prefect_server}/admin/settings").json()["server"]
     assert (private_home / "prefect/ui").is_dir() and not settings["analytics_enabled"]
-    assert settings["cors_allowed_origins"].startswith(dashboard)
+    assert settings["api"]["cors_allowed_origins"].startswith(dashboard)
     for run in [
         start(FLOW, LABELWISE_HOME=private_home),
         start(FLOW, PREFECT_API_URL=prefect_server),

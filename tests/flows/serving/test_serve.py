@@ -133,8 +133,8 @@ def test_killed_runs_do_not_block_the_next(tmp_path, migrated_home):
 
         called.unlink()
         (running,) = api.runs(study, "Running")
-        cancelled, button = holder_of(study), {"state": {"type": "CANCELLING"}}
-        api.http.post(f"/flow_runs/{running['id']}/set_state", json=button).raise_for_status()
+        cancelled = holder_of(study)
+        api.post(f"/flow_runs/{running['id']}/set_state", state={"type": "CANCELLING"})
         wait_until(called.exists)
         assert has_ended(cancelled) and len(api.runs(study, "Cancelled")) == 1
 
