@@ -1,16 +1,17 @@
-"""Reach a Dask cluster, and find out at once whether it can do the work."""
+"""Reach a Dask cluster, wait for its workers, and check that each can do the work."""
 
 import hashlib
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from labelwise.numerics.errors import InputError, LabelwiseError
 from labelwise.storage.pool.blocks import exists
@@ -19,7 +20,9 @@ if TYPE_CHECKING:
     from distributed import Client
 
 _CONNECT_SECONDS = 5
-_WORKER_SECONDS = 20
+_QUIET_SECONDS = 3
+# A queue may take this long to start the first worker, or to replace the last.
+_WORKER_SECONDS = 3600
 
 
 @contextmanager
@@ -47,7 +50,7 @@ def start_local(workers: int) -> Iterator["Client"]:
 
 
 @contextmanager
-def connect(address: str) -> Iterator["Client"]:
+def connect(address: str, notice: Callable[[str], None]) -> Iterator["Client"]:
     from distributed import Client
 
     try:
@@ -67,15 +70,26 @@ def connect(address: str) -> Iterator["Client"]:
             "threads with --workers 0."
         ) from None
     with client:
-        try:
-            client.wait_for_workers(1, timeout=_WORKER_SECONDS)
-        except TimeoutError:
-            raise LabelwiseError(
-                f"The scheduler at {address} has no workers. Start one with "
-                f"`dask worker {address}`, and run again."
-            ) from None
-        _require_same_version(client)
+        # An adaptive cluster starts workers only once it has a task for them.
+        task = client.submit(int, pure=False)
+        wait_for_worker(client, notice)
+        task.cancel()
         yield client
+
+
+def wait_for_worker(client: "Client", notice: Callable[[str], None]) -> None:
+    with suppress(TimeoutError):
+        return client.wait_for_workers(1, timeout=_QUIET_SECONDS)
+    address = client.scheduler_info()["address"]
+    advice = f"If none is on its way, start one with `dask worker {address}`"
+    notice(f"Waiting up to an hour for a worker to join the scheduler at {address}. {advice}.")
+    try:
+        client.wait_for_workers(1, timeout=_WORKER_SECONDS)
+    except TimeoutError:
+        raise LabelwiseError(
+            f"The scheduler at {address} has had no workers for an hour. {advice}, "
+            "and run again; finished blocks are kept."
+        ) from None
 
 
 def dashboard_url(client: "Client") -> str | None:
@@ -84,33 +98,60 @@ def dashboard_url(client: "Client") -> str | None:
     return str(client.dashboard_link) or None
 
 
-def require_visible(client: "Client", url: str) -> None:
-    answers = client.run(exists, url, on_error="return")
-    blind = sorted(worker for worker, answer in answers.items() if answer is not True)
-    if blind:
-        raise InputError(
-            f"Worker {blind[0]} cannot see {url}. Mount it at the same path on every worker, or "
-            "keep the pool in S3 with --store and give every worker the AWS_* variables."
-        )
+@dataclass
+class Workers:
+    """Workers come and go, and each is checked once, before any result of its is used."""
 
+    client: "Client"
+    notice: Callable[[str], None]
+    _checked: set[str] = field(default_factory=set)
+    _urls: list[str] = field(default_factory=list)
 
-def _require_same_version(client: "Client") -> None:
-    for package in ("labelwise", "distributed"):
-        ours = version(package)
-        for worker, theirs in client.run(version, package, on_error="return").items():
-            if theirs != ours:
-                found = f"{package} {theirs}" if isinstance(theirs, str) else f"no {package}"
+    def require_visible(self, url: str) -> None:
+        """From now on, and in place of any earlier address, which may be gone."""
+        self._checked, self._urls = set(), [url]
+        self.check_newcomers()
+
+    def check_newcomers(self) -> None:
+        if new := sorted(self.client.nthreads().keys() - self._checked):
+            self._require_same_code(new)
+            for url in self._urls:
+                for worker, answer in self._ask(new, exists, url).items():
+                    if answer is not True:
+                        raise InputError(
+                            f"Worker {worker} cannot see {url}. Mount it at the same path on "
+                            "every worker, or keep the pool in S3 with --store and give every "
+                            "worker the AWS_* variables."
+                        )
+            self._checked.update(new)
+
+    def check(self, worker: str) -> None:
+        if worker not in self._checked:
+            self.check_newcomers()
+
+    def _require_same_code(self, workers: list[str]) -> None:
+        for package in ("labelwise", "distributed"):
+            ours = version(package)
+            for worker, theirs in self._ask(workers, version, package).items():
+                if theirs != ours:
+                    found = f"{package} {theirs}" if isinstance(theirs, str) else f"no {package}"
+                    raise InputError(
+                        f"Worker {worker} has {found}, and this run has {ours}. Install the same "
+                        "version on every worker."
+                    )
+        # Installs from different commits share a version number.
+        for worker, theirs in self._ask(workers, _source_digest).items():
+            if theirs != _source_digest():
                 raise InputError(
-                    f"Worker {worker} has {found}, and this run has {ours}. Install the same "
-                    "version on every worker."
+                    f"Worker {worker} runs other code than this run, though both call it "
+                    f"labelwise {version('labelwise')}. Install the same commit on every worker, "
+                    "and restart it."
                 )
-    # Installs from different commits share a version number.
-    for worker, theirs in client.run(_source_digest, on_error="return").items():
-        if theirs != _source_digest():
-            raise InputError(
-                f"Worker {worker} runs other code than this run, though both call it labelwise "
-                f"{version('labelwise')}. Install the same commit on every worker, and restart it."
-            )
+
+    def _ask(self, workers: list[str], question: Callable[..., Any], *about: str) -> dict[str, Any]:
+        """The answers, or errors, of those that have not left meanwhile."""
+        answers = self.client.run(question, *about, workers=workers, on_error="return")
+        return {worker: each for worker, each in answers.items() if not isinstance(each, OSError)}
 
 
 @cache

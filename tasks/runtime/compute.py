@@ -10,10 +10,11 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import islice
+from math import inf
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import cloudpickle
@@ -27,6 +28,7 @@ from labelwise.numerics.arrays import Floats, Ints
 from labelwise.numerics.errors import LabelwiseError
 from labelwise.storage.pool.blocks import BlockArray, Span
 from labelwise.tasks.runtime import cluster
+from labelwise.tasks.runtime.monitor import ConsoleMonitor
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -35,14 +37,17 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MOST_THREADS = 16
-_PATIENCE_SECONDS = 60
 
 
 @dataclass(frozen=True)
 class Compute:
-    client: "Client | None" = None
+    workers: cluster.Workers | None = None
     # The BLAS threads that this process had before they were capped.
     blas_threads: int | None = None
+
+    @property
+    def client(self) -> "Client | None":
+        return self.workers.client if self.workers else None
 
     @property
     def slots(self) -> int:
@@ -55,8 +60,8 @@ class Compute:
         return cluster.dashboard_url(self.client) if self.client else None
 
     def require_visible(self, url: str) -> None:
-        if self.client is not None:
-            cluster.require_visible(self.client, url)
+        if self.workers is not None:
+            self.workers.require_visible(url)
 
     def each(
         self,
@@ -65,10 +70,10 @@ class Compute:
         take: Callable[[Result], None],
     ) -> None:
         """take(function(item)) for each item in order, with only a few results held at a time."""
-        if self.client is None:
+        if self.workers is None:
             _on_threads(function, list(items), take, self.slots)
         else:
-            _on_cluster(self.client, function, iter(items), take, 3 * self.slots)
+            _on_cluster(self.workers, function, iter(items), take)
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         results: list[Result] = []
@@ -91,15 +96,19 @@ def _take(item: tuple[Span, Ints]) -> Floats:
 
 @contextmanager
 def computing(*, workers: int | None = None, scheduler: str | None = None) -> Iterator[Compute]:
+    notice = ConsoleMonitor().notice  # from Python too: a silent wait would look like a hang
     with ExitStack() as stack:
         blas, client = ThreadpoolController().select(user_api="blas"), None
         threads = max((library["num_threads"] for library in blas.info()), default=None)
         stack.enter_context(blas.limit(limits=1))
         if scheduler:
-            client = stack.enter_context(cluster.connect(scheduler))
+            client = stack.enter_context(cluster.connect(scheduler, notice))
         elif workers:
             client = stack.enter_context(cluster.start_local(workers))
-        yield Compute(client, threads)
+        staff = cluster.Workers(client, notice) if client else None
+        if staff and scheduler:
+            staff.check_newcomers()
+        yield Compute(staff, threads)
 
 
 def _on_threads(
@@ -133,20 +142,23 @@ def _cap_blas() -> None:
 
 
 def _run_on_worker(function: Callable[[Any], Any], item: bytes) -> bytes:
+    from distributed import get_worker
+
     _cap_blas()
     try:
-        return pickle.dumps(function(pickle.loads(item)))
+        result = function(pickle.loads(item))
     except LabelwiseError as error:
-        return pickle.dumps(error)
+        result = error
+    return pickle.dumps((get_worker().address, result))
 
 
 def _on_cluster(
-    client: "Client",
+    workers: cluster.Workers,
     function: Callable[[Any], Any],
     items: Iterator[Any],
     take: Callable[[Any], None],
-    window: int,
 ) -> None:
+    client = workers.client
     # Shipped as a task and not scattered, so that it outlives any worker; and as bytes, so that
     # the scheduler needs no labelwise.
     with warnings.catch_warnings():
@@ -154,13 +166,23 @@ def _on_cluster(
         packed = cloudpickle.dumps(partial(_run_on_worker, function))
         shared = client.submit(pickle.loads, packed, pure=False)
     running: deque[Future[bytes]] = deque()
+    window, counted = 0, -inf
     try:
         while True:
-            for item in islice(items, window - len(running)):
+            if time.monotonic() > counted + 1:  # workers may have joined
+                window, counted = 3 * max(1, sum(client.nthreads().values())), time.monotonic()
+            for item in islice(items, max(0, window - len(running))):
                 running.append(client.submit(operator.call, shared, pickle.dumps(item), pure=False))
             if not running:
                 return
-            result = pickle.loads(_await(client, running.popleft()))
+            try:
+                worker, result = pickle.loads(_await(workers, running.popleft()))
+            except LabelwiseError:
+                raise
+            except Exception:
+                workers.check_newcomers()  # the likeliest cause, and a better message
+                raise
+            workers.check(worker)
             if isinstance(result, LabelwiseError):
                 raise result
             take(result)
@@ -169,20 +191,20 @@ def _on_cluster(
             client.cancel(list(running))
 
 
-def _await(client: "Client", future: "Future[bytes]") -> bytes:
+def _await(workers: cluster.Workers, future: "Future[bytes]") -> bytes:
     from concurrent.futures import CancelledError
 
     from distributed import KilledWorker
 
-    staffed = time.monotonic()
-    while time.monotonic() - staffed < _PATIENCE_SECONDS:
+    client = workers.client
+    while client.status == "running":
         try:
             return future.result(timeout=5)
         except TimeoutError:
             if future.done():  # the task's own error, or a result that has just come
                 return future.result()
-            if client.status == "running" and client.nthreads():
-                staffed = time.monotonic()
+            with suppress(OSError):  # the scheduler has gone, as the next turn will find
+                cluster.wait_for_worker(client, workers.notice)
         except KilledWorker:
             raise LabelwiseError(
                 "One block has taken down several Dask workers, most likely for lack of memory. "
@@ -191,6 +213,5 @@ def _await(client: "Client", future: "Future[bytes]") -> bytes:
         except CancelledError:
             break
     raise LabelwiseError(
-        "The Dask scheduler or all of its workers went away. Start them and run again; "
-        "finished blocks are kept."
+        "The Dask scheduler went away. Start it and run again; finished blocks are kept."
     )

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from support import ROOT, Recorder, command_line, make_pool, run_study, save, tr
 import labelwise
 from labelwise import InputError
 from labelwise.storage.study.folder import Study
+from labelwise.tasks.runtime.compute import computing
 
 X = np.random.default_rng(0).normal(size=(200_000, 4))
 KEY, SECRET = "labelwise-test-key", "labelwise-test-secret"
@@ -56,7 +58,7 @@ def workers(scheduler, count, **popen):
     with Client(scheduler, timeout=60, set_as_default=False) as client, ExitStack() as stack:
         wait_until(lambda: not client.nthreads())
         started = [stack.enter_context(program(*command, *options, **popen)) for _ in range(count)]
-        client.wait_for_workers(count, timeout=90)
+        wait_until(lambda: len(client.nthreads()) == count)
         yield started
 
 
@@ -100,6 +102,21 @@ def test_a_worker_killed_mid_pass_changes_nothing(scheduler, tmp_path):
         killer.join()
         assert sorted(worker.poll() is None for worker in started) == [False, True]
     assert_same(picked, labelwise.select(X, **options))
+
+
+def test_a_run_waits_for_its_first_worker_and_checks_a_late_one(scheduler, tmp_path, capsys):
+    (tmp_path / "labelwise-0.0.1.dist-info").mkdir()
+    metadata = "Metadata-Version: 2.1\nName: labelwise\nVersion: 0.0.1\n"
+    (tmp_path / "labelwise-0.0.1.dist-info" / "METADATA").write_text(metadata)
+    with ExitStack() as run, ThreadPoolExecutor(1) as thread:
+        with workers(scheduler, 0):
+            waiting = thread.submit(run.enter_context, computing(scheduler=scheduler))
+            wait_until(lambda: "Waiting up to an hour" in capsys.readouterr().err)
+        with workers(scheduler, 1):
+            compute = waiting.result()
+            assert compute.map(abs, [-1, -2]) == [1, 2]
+        with workers(scheduler, 1, cwd=tmp_path), pytest.raises(InputError, match=r"0\.0\.1"):
+            compute.map(abs, [-1, -2])
 
 
 def test_an_unreachable_scheduler_is_named():
@@ -189,6 +206,12 @@ def test_pool_and_scores_in_s3(bucket, scheduler, prefect_server, tmp_path):
     frame, study = make_pool(40_000), Study(tmp_path / "study")
     pool = save(frame, tmp_path / "pool.parquet")
     zarr.create_array(f"{bucket}/mine.zarr", data=X, zarr_format=2)
+    frame[:300].to_parquet(f"{bucket}/parts/1.parquet")
+    frame[300:600].to_csv(f"{bucket}/parts/2.csv", index=False)
+    few = {"budget": 20, "family": "linear", "ignore": "y"}
+    assert_same(labelwise.select(f"{bucket}/parts", **few), labelwise.select(frame[:600], **few))
+    with pytest.raises(InputError, match="does not exist"):
+        labelwise.select(f"{bucket}/nothing.csv", **few)
     with workers(scheduler, 1):
         ran = command_line(
             *["run", study.path, "--pool", pool, "--labels", pool, "--target", "y", "--degree", 2],
