@@ -1,7 +1,9 @@
 """Arrays of numbers as a source of rows: NumPy, SciPy sparse, Dask, xarray or Zarr."""
 
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ import zarr
 from labelwise.numerics.arrays import Floats
 from labelwise.numerics.errors import InputError
 from labelwise.storage.pool.blocks import DamagedBlockError, block_rows_for, is_zarr, open_array
+from labelwise.storage.pool.mirror import local_copy
 from labelwise.storage.tables import Batch, Packing, ReadOptions, Table, frame_table, open_table
 
 _SLICE_BLOCKS = 16
@@ -80,6 +83,25 @@ def slices(array: Any, packing: Packing | None = None) -> Iterator[Floats]:
         yield (packing or Packing()).unpack(stored).reshape(len(stored), -1)
 
 
+def slices_by_way_of(folder: Path, array: Any, packing: Packing | None) -> Iterator[Floats]:
+    """`slices` of a Zarr array with long chunks. Each is decoded once, into a scratch file."""
+    rows, width = array.shape[0], len(column_names(array))
+    step, size = _SLICE_BLOCKS * block_rows_for(width), array.dtype.itemsize
+    with tempfile.TemporaryFile(dir=folder) as scratch:
+        for place in np.ndindex(*array.cdata_shape):
+            chunk = np.asarray(array.blocks[place])
+            top, left = (np.array([*place, 0]) * [*array.chunks, 1])[:2].tolist()
+            for offset, column in enumerate(chunk.reshape(len(chunk), -1).T):
+                scratch.seek(((left + offset) * rows + top) * size)
+                scratch.write(column.tobytes())
+        for start in range(0, rows, step):
+            columns = np.empty((width, min(step, rows - start)), array.dtype)
+            for number, column in enumerate(columns):
+                scratch.seek((number * rows + start) * size)
+                scratch.readinto(column.data)
+            yield (packing or Packing()).unpack(columns.T)
+
+
 def _computed(part: Any) -> Any:
     # Left to NumPy, a Dask array of masked arrays would lose its mask.
     return part.compute() if hasattr(part, "compute") else part
@@ -99,7 +121,7 @@ def open_rows(
 ) -> Rows:
     """Any table file, or a Zarr array, which is unpacked unless it is wanted `as_stored`."""
     if not is_zarr(location):
-        table = open_table(location, options, expect=expect, first_files=first_files)
+        table = open_table(local_copy(location), options, expect=expect, first_files=first_files)
         return Rows(table, table.batches())
     array = open_users_zarr(location)
     names = column_names(array)

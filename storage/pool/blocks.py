@@ -68,7 +68,7 @@ def exists(url: str) -> bool:
     except Exception as error:
         if not is_remote(url):
             raise
-        raise LabelwiseError(f"Cannot read {url}: {_remote_advice(error)}") from None
+        raise LabelwiseError(f"Cannot read {url}: {remote_advice(error)}") from None
 
 
 def remove(url: str) -> None:
@@ -79,7 +79,7 @@ def remove(url: str) -> None:
 
 def is_zarr(url: str) -> bool:
     markers = ("zarr.json", ".zarray", ".zgroup")
-    return is_remote(url) or any(exists(f"{url}/{marker}") for marker in markers)
+    return any(exists(f"{url}/{marker}") for marker in markers)
 
 
 def create_array(url: str, shape: tuple[int, ...], block_rows: int) -> zarr.Array[Any]:
@@ -98,7 +98,7 @@ def create_array(url: str, shape: tuple[int, ...], block_rows: int) -> zarr.Arra
     except Exception as error:
         if not is_remote(url):
             raise
-        raise LabelwiseError(f"Cannot write to {url}: {_remote_advice(error)}") from None
+        raise LabelwiseError(f"Cannot write to {url}: {remote_advice(error)}") from None
 
 
 def open_array(url: str, *, writable: bool = False) -> zarr.Array[Any]:
@@ -107,15 +107,26 @@ def open_array(url: str, *, writable: bool = False) -> zarr.Array[Any]:
         return zarr.open_array(url, mode="r+" if writable else "r")
     except Exception as error:
         if is_remote(url) and not isinstance(error, FileNotFoundError | ValueError):
-            raise LabelwiseError(f"Cannot read {url}: {_remote_advice(error)}") from None
+            raise LabelwiseError(f"Cannot read {url}: {remote_advice(error)}") from None
         raise DamagedBlockError(url, "there is no Zarr array there") from error
 
 
 def has_every_chunk(url: str) -> bool:
-    if not exists(f"{url}/zarr.json"):
-        return False
-    array = open_array(url)
-    return array.nchunks_initialized == array.nchunks
+    return exists(f"{url}/zarr.json") and not absent_chunks(url)
+
+
+def absent_chunks(url: str) -> int:
+    """Zarr's own count takes time that grows with the square of the number of chunks."""
+    array, (found, path) = open_array(url), filesystem(url)
+    stored = {name.removeprefix(path).lstrip("/") for name in found.find(path)}
+    files = array.shards or array.chunks
+    grid = [-(-size // step) for size, step in zip(array.shape, files, strict=True)]
+    return sum(array.metadata.encode_chunk_key(place) not in stored for place in np.ndindex(*grid))
+
+
+def suits_spans(array: zarr.Array[Any]) -> bool:
+    """Whether a span of rows can be read without decoding many times as many."""
+    return array.chunks[0] * prod(array.shape[1:]) <= _SPAN_CELLS
 
 
 def _reach(url: str) -> None:
@@ -124,7 +135,7 @@ def _reach(url: str) -> None:
         exists(f"{url}/zarr.json")
 
 
-def _remote_advice(error: Exception) -> str:
+def remote_advice(error: Exception) -> str:
     # The error's own text is left out: some servers echo the access key in it.
     return (
         f"{type(error).__name__}. Check that the bucket exists, and that AWS_ENDPOINT_URL, "
@@ -207,7 +218,7 @@ class Span:
             values = np.asarray(array[start:stop])
         except Exception as error:
             if is_remote(url) and not isinstance(error, ValueError | RuntimeError):
-                raise LabelwiseError(f"Cannot read {url}: {_remote_advice(error)}") from None
+                raise LabelwiseError(f"Cannot read {url}: {remote_advice(error)}") from None
             raise DamagedBlockError(url, f"a chunk after row {start} is corrupt") from error
         if self.columns is not None:
             values = np.take(values.reshape(len(values), -1), self.columns, axis=1)

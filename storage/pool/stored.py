@@ -115,8 +115,10 @@ def values_name(generation: int) -> str:
 
 
 def pool_array(study: Study, record: PoolRecord) -> BlockArray:
+    packing = None
     if record.origin == "zarr":
         url = study.locate(str(study.manifest().settings.pool))
+        packing = Schema.model_validate(record.table_schema).packing
     else:
         url = study.array_url(values_name(record.generation))
     return BlockArray(
@@ -125,6 +127,7 @@ def pool_array(study: Study, record: PoolRecord) -> BlockArray:
         width=len(record.table_schema["columns"]),
         columns=tuple(record.zarr_columns) if record.zarr_columns else None,
         checksums=tuple(record.checksums) or None,
+        packing=packing,
     )
 
 

@@ -15,8 +15,9 @@ import pyarrow.compute as pc
 from labelwise.numerics.arrays import Floats
 from labelwise.numerics.errors import InputError
 from labelwise.storage.pool import array_source
-from labelwise.storage.pool.blocks import filesystem
+from labelwise.storage.pool.blocks import absent_chunks, filesystem, suits_spans
 from labelwise.storage.pool.cells import cell_writer
+from labelwise.storage.pool.mirror import local_copy
 from labelwise.storage.pool.record import PoolRecord, SourceFile
 from labelwise.storage.pool.stored import pool_cells, values_name, write_values
 from labelwise.storage.records import key_of
@@ -129,7 +130,9 @@ class TableSource:
             options = ReadOptions() if _is_format_1(earlier) else read_options(settings)
             self._root, self.table = Path(), frame_table(frame, options)
             return
-        self._root = Path(work.study.locate(str(settings.pool)))
+        self._root = local_copy(
+            work.study.locate(str(settings.pool)), work.study.pool_folder / "source"
+        )
         named = [*settings.target, *settings.features, *settings.ignore, settings.id, settings.cost]
         self.table = open_table(
             self._root,
@@ -249,7 +252,9 @@ def describe_file(path: Path, root: Path, *, digest: bool) -> SourceFile:
 
 
 class ArraySource:
-    """Numbers alone. An array in memory is copied into the study; one at `url` stays there."""
+    """Numbers alone. An array in memory is copied into the study; one at `url` stays there,
+    unless it is chunked by columns, which would make every pass slow.
+    """
 
     def __init__(
         self, study: Study, settings: Settings, array: Any, url: str | None = None
@@ -295,11 +300,17 @@ class ArraySource:
         record = self.describe()
         if earlier and _is_format_1(earlier):
             record.table_schema = earlier.table_schema
+        url, columns = self._study.array_url(values_name(generation)), record.zarr_columns or []
         if self._url is None:
-            url = self._study.array_url(values_name(generation))
-            write_values(url, len(record.zarr_columns or []), self.parts(record))
+            write_values(url, len(columns), self.parts(record))
             record.zarr_columns = None
-        elif (absent := self._array.nchunks - self._array.nchunks_initialized) > 0:
+            return record
+        if not suits_spans(self._array):
+            packing = Schema.model_validate(record.table_schema).packing
+            parts = array_source.slices_by_way_of(self._study.path, self._array, packing)
+            write_values(url, len(columns), (np.take(part, columns, axis=1) for part in parts))
+            record.origin, record.zarr_columns = "table", None
+        if absent := absent_chunks(self._url):
             record.notices.append(
                 f"{absent:,} chunks of {self._url} are missing, and read as its fill value "
                 f"{self._array.fill_value}. If they were lost, restore them before labelling."

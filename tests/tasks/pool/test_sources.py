@@ -10,11 +10,13 @@ import pandas as pd
 import polars as pl
 import pytest
 import xarray as xr
+import zarr
 from numpy.testing import assert_array_equal
 from scipy import sparse
 from support import stages_of
 
 from labelwise.numerics.errors import InputError
+from labelwise.storage.pool import blocks
 from labelwise.storage.pool.array_source import open_rows
 from labelwise.storage.pool.record import read_pool_record
 from labelwise.storage.pool.stored import pool_array
@@ -120,6 +122,7 @@ def test_zarr_is_read_as_xarray_wrote_it(job_of, tmp_path, version, encoding):
     expected = np.where(CLEAN == 7.5, NAN, CLEAN)
     source = open_source(job, None)
     assert_array_equal(next(source.parts(source.describe())), expected)
+    assert_array_equal(values_of(prepare_pool(job)), expected)
     (batch,) = open_rows(url, ReadOptions()).batches
     assert_array_equal(batch.numbers("c1"), CLEAN[:, 0])
 
@@ -149,3 +152,20 @@ def test_a_counter_that_was_an_input_stays_one(job_of, tmp_path):
     earlier.table_schema = {"columns": [{"name": name, "kind": "number"} for name in frame]}
     source = open_source(job, earlier)
     assert_array_equal(next(source.parts(source.store(1, earlier))), frame)
+
+
+@pytest.mark.parametrize("chunks", [(5000, 1), (3000, 2)])
+def test_zarr_chunked_by_columns_is_copied(job_of, tmp_path, monkeypatch, chunks):
+    monkeypatch.setattr(blocks, "_SPAN_CELLS", 1000)
+    values = np.random.default_rng(0).normal(size=(5000, 3)).astype("float32")
+    zarr.create_array(tmp_path / "pool.zarr", data=values, chunks=chunks)
+    pool = prepare_pool(job_of(tmp_path / "s", str(tmp_path / "pool.zarr"), ignore="c2"))
+    assert_array_equal(values_of(pool), values[:, [0, 2]])
+    assert pool.array.url.endswith("values.zarr")
+
+
+@pytest.mark.parametrize("layout", [{"zarr_format": 2}, {}, {"shards": (20, 2)}])
+def test_absent_chunks_are_counted(tmp_path, layout):
+    array = zarr.create_array(tmp_path / "a", shape=(45, 2), chunks=(10, 2), dtype="f8", **layout)
+    array[:40] = 1
+    assert blocks.absent_chunks(str(tmp_path / "a")) == 1
