@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from labelwise._export import export
     from labelwise._functions import Selection, learn, load, select
+    from labelwise._inputs import generate
     from labelwise._model import Model
     from labelwise.numerics.errors import InputError, LabelwiseError
     from labelwise.sklearn import LabelwiseRegressor as LabelwiseRegressor
@@ -17,6 +18,7 @@ __all__ = [
     "Model",
     "Selection",
     "export",
+    "generate",
     "learn",
     "load",
     "select",
@@ -30,6 +32,7 @@ _HOMES = {
     "Model": "_model",
     "Selection": "_functions",
     "export": "_export",
+    "generate": "_inputs",
     "learn": "_functions",
     "load": "_functions",
     "select": "_functions",

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import zarr
 
+from labelwise._inputs import inputs_file
 from labelwise._model import Model
 from labelwise.numerics.arrays import Floats, Ints
 from labelwise.numerics.errors import InputError
@@ -31,13 +32,14 @@ from labelwise.tasks.model.observations import stored_observations
 from labelwise.tasks.model.prediction import open_model
 from labelwise.tasks.pipeline.direct import run_stages, select_only
 from labelwise.tasks.pipeline.preflight import preflight
+from labelwise.tasks.pool.generation import read_inputs
 from labelwise.tasks.runtime.compute import computing
 from labelwise.tasks.runtime.job import InMemory, Job
 from labelwise.tasks.runtime.monitor import Monitor
 from labelwise.tasks.runtime.session import running
 from labelwise.tasks.scoring.bases import OwnBasis
 
-_NOT_FROM_PYTHON = ("pool", "inputs", "labels", "oracle", "command", "workdir")
+_NOT_FROM_PYTHON = ("pool", "labels", "oracle", "workdir")
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Selection:
 
 
 def select(
-    X: Any,
+    X: Any = None,
     *,
     budget: float | None = None,
     epsilon: float | None = None,
@@ -82,8 +84,8 @@ def select(
 
 
 def learn(
-    X: Any,
-    oracle: Callable[[Ints], Any],
+    X: Any = None,
+    oracle: Callable[..., Any] | None = None,
     *,
     budget: float | None = None,
     epsilon: float | None = None,
@@ -97,13 +99,17 @@ def learn(
     """Choose rows, get their labels from `oracle`, fit a model and recover its network.
 
     Args:
-        X: the pool, as for `select`.
+        X: the pool, as for `select`; or leave it out, and give `inputs` as for `generate`.
         oracle: takes an array of pool positions and returns their labels: (rows,), or
-            (rows, targets), or a data frame. A row with NaN is replaced by another.
+            (rows, targets), or a data frame. A row with NaN is replaced by another. With
+            `inputs`, or with several parameters named after columns, it gets one row's values.
+            In its place, `command` may name a program.
         study: a folder that keeps every label, so that another call goes on from there.
         options: any other option of `labelwise run`, such as `rounds` or `target_error`.
     """
-    if not callable(oracle):
+    if oracle is not None and options.get("command"):
+        raise InputError("An oracle and a command exclude each other. Give one of them.")
+    if not callable(oracle) and not options.get("command"):
         raise InputError("The oracle must be a function of positions, like lambda rows: y[rows].")
     options |= {"budget": budget, "epsilon": epsilon, "family": family, "degree": degree}
     options |= {"sampler": sampler, "seed": seed}
@@ -137,6 +143,8 @@ def _job(
     basis = options["basis"] if callable(options.get("basis")) else None
     if basis is not None:
         options["basis"] = f"{basis.__module__}:{getattr(basis, '__qualname__', 'basis')}"
+    if X is not None and options.get("inputs") is not None:
+        raise InputError("A pool and `inputs` exclude each other. Give one of them.")
     options["pool"] = location = _location(X)
     is_new = folder is None or not Study(folder).exists()
     if is_new and options.get("target") is None:
@@ -144,9 +152,13 @@ def _job(
     given = InMemory(None if location else X, oracle, basis, options.get("target") is not None)
     with ExitStack() as stack:
         study = Study(folder or stack.enter_context(_temporary_study()))
+        columns = _column_names(X)
+        if options.get("inputs") is not None:
+            options["inputs"] = inputs_file(options["inputs"], study)
+            columns = _column_names(read_inputs(Path(options["inputs"]).expanduser()))
         if is_new and not given.targets_named:
             # The target is never an input, so its default name must not be that of a column.
-            options["target"] = "(label)" if "y" in _column_names(X) or location else "y"
+            options["target"] = "(label)" if "y" in columns or location else "y"
         settings = stack.enter_context(running(study, anchored(options, Path.cwd())))
         if folder is None and settings.store:
             stack.callback(blocks.remove, study.array_url(""))

@@ -11,7 +11,7 @@ from labelwise._model import Model
 from labelwise.flows.launch import launch
 from labelwise.numerics.arrays import Floats, stream
 from labelwise.numerics.errors import InputError
-from labelwise.numerics.features.distributions import parse_distribution
+from labelwise.numerics.spaces.entries import parse_distribution
 from labelwise.storage.study.folder import Study
 from labelwise.tasks.progress.statements import figure
 from labelwise.tasks.progress.status import describe

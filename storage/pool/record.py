@@ -53,6 +53,8 @@ class PoolRecord(BaseModel):
     # The source's columns other than the targets, and those whose text is kept.
     columns: list[str]
     text_columns: list[str] = []
+    # How values reach a simulator. Format 1 has none.
+    cell_types: dict[str, Literal["bool", "int", "float", "text"]] = {}
     id_column: str | None = None
     id_checksum: int = 0
     decimal: Literal[".", ","] = "."

@@ -118,7 +118,7 @@ def _numbers(column: Column, batch: Batch) -> Floats:
 def _codes(column: Column, batch: Batch, *, grow: bool) -> Floats:
     encoded = pc.dictionary_encode(batch.text(column.name))
     indices = encoded.indices.to_numpy()
-    known = {level: code for code, level in enumerate(column.levels)}
+    known = {level_of(level): code for code, level in enumerate(column.levels)}
     by_value = {} if grow else _by_value(column.levels)
     missing = MISSING_LEVELS | {level_of(word) for word in batch.table.options.missing}
     codes = np.full(len(encoded.dictionary), np.nan)

@@ -21,6 +21,7 @@ from labelwise.storage.study.settings import Settings
 from labelwise.tasks.model.families import family_of
 from labelwise.tasks.pool.drift import measure_growth
 from labelwise.tasks.pool.generation import GeneratedSource
+from labelwise.tasks.pool.pinning import inputs_differ, pin_rows, retire_rounds
 from labelwise.tasks.pool.sources import (
     ArraySource,
     Source,
@@ -95,6 +96,8 @@ def _refresh(job: Job, earlier: PoolRecord | None, stored: Pool | None) -> Pool:
     same_recipe = bound is not None and bound.recipe == _recipe(job.settings)
     if bound and not same_recipe and not same_bytes and _stamps(files) != _stamps(bound.files):
         raise changed_pool("its file differs, and so do the options that read it")
+    if bound and isinstance(source, GeneratedSource):
+        pin_rows(job.workspace, source.space, files, bound, same_recipe=same_recipe)
     generation = earlier.generation + 1 if earlier else 0
     try:
         record = _read_source(job, source, files, generation, bound if same_recipe else None)
@@ -166,6 +169,10 @@ def _admit(
     job: Job, pool: Pool, bound: PoolRecord, stored: Pool | None, *, same_recipe: bool
 ) -> None:
     """Refuse a pool whose old rows are not as they were, and look at any rows beyond them."""
+    is_edited = pool.record.origin == "generated" and inputs_differ(pool.record.files, bound)
+    if is_edited and (pool.rows < bound.rows or not _starts_with(pool, bound)):
+        retire_rounds(job.workspace, pool.record)
+        return
     if pool.rows < bound.rows or (pool.rows > bound.rows and not same_recipe):
         raise changed_pool(f"it has {pool.rows:,} rows, and had {bound.rows:,}")
     if (same_recipe or not pool.record.files) and not _starts_with(pool, bound):

@@ -16,6 +16,7 @@ from labelwise.numerics.arrays import Floats
 from labelwise.numerics.errors import InputError
 from labelwise.storage.pool import array_source
 from labelwise.storage.pool.blocks import absent_chunks, filesystem, suits_spans
+from labelwise.storage.pool.cell_types import judge_cells
 from labelwise.storage.pool.cells import cell_writer
 from labelwise.storage.pool.mirror import local_copy
 from labelwise.storage.pool.record import PoolRecord, SourceFile
@@ -164,14 +165,11 @@ class TableSource:
         columns = Schema.model_validate(record.table_schema).columns
         stored, blocks = {column.name for column in columns}, {column.block for column in columns}
         size = sum(file.size for file in self.files(digests=False))
+        names = [name for name in record.columns if self.table.has(name) and name not in blocks]
+        record.cell_types, too_long = judge_cells(self.table, names, columns)
+        all_text = self.table.files and size <= ALL_TEXT_BYTES
         record.text_columns = [
-            name
-            for name in record.columns
-            if name == record.id_column
-            or (
-                (self.table.files and self.table.has(name) and name not in blocks)
-                and (size <= ALL_TEXT_BYTES or name not in stored)
-            )
+            name for name in names if all_text or name not in stored or name in too_long
         ]
         record.decimal, record.id_checksum, record.rows_with_target = self.table.decimal, 0, 0
         cells = pool_cells(self._work.study, generation)

@@ -19,6 +19,8 @@ from labelwise.tasks.runtime.guard import Guarded, describe_exit
 KEPT_BYTES = 1 << 16
 SHOWN_CHARACTERS = 2000
 POLL_SECONDS = 0.05
+# A quick function may well need a library that is slow to import.
+LEAST_IMPORT_SECONDS = 10.0
 # Colours, byte-order marks, and the NULs that pad ASCII in UTF-16.
 DECORATION = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]|\A(\xff\xfe|\xfe\xff|\xef\xbb\xbf)|\0")
 
@@ -127,6 +129,7 @@ class OracleProcess:
         columns: Collection[str],
         targets: Sequence[str],
         workdir: str,
+        timeout: float | None,
         abandoned: Callable[[], bool],
     ) -> None:
         # -P: the user's files must not shadow what the worker imports. -u: a crash keeps output.
@@ -139,7 +142,15 @@ class OracleProcess:
             on_failure.callback(self._program.stop)
             far_end.close()
             setup = {"columns": list(columns), "targets": list(targets), "workdir": "."}
-            self.ask({"oracle": oracle, **setup}, timeout=None, abandoned=abandoned)
+            patience = timeout and max(timeout, LEAST_IMPORT_SECONDS)
+            try:
+                self.ask({"oracle": oracle, **setup}, timeout=patience, abandoned=abandoned)
+            except CallFailed as failure:
+                if not isinstance(failure.__context__, TimeoutError):
+                    raise
+                raise CallFailed(
+                    f"importing it {failure}\nMove slow work into the function, or raise --timeout."
+                ) from None
             on_failure.pop_all()
 
     @property

@@ -37,7 +37,7 @@ class Request:
     row: int
     row_id: str
     text: dict[str, str]
-    values: dict[str, float | str | None]
+    values: dict[str, bool | int | float | str | None]
 
 
 @dataclass(frozen=True)
@@ -114,6 +114,7 @@ def _start_oracle(
         columns=columns,
         targets=caller.targets,
         workdir=caller.workdir,
+        timeout=caller.timeout,
         abandoned=abandoned,
     )
 

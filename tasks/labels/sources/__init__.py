@@ -3,6 +3,7 @@
 from labelwise.tasks.labels.sources.function import Function
 from labelwise.tasks.labels.sources.lookup import Lookup
 from labelwise.tasks.labels.sources.protocol import LabelSource
+from labelwise.tasks.labels.sources.row_function import RowFunction, takes_values
 from labelwise.tasks.labels.sources.sheet import People
 from labelwise.tasks.labels.sources.simulator import Simulator
 from labelwise.tasks.runtime.job import Job
@@ -13,9 +14,12 @@ def label_source(job: Job) -> LabelSource:
     if given.oracle is not None:
         are_named = given.targets_named or job.study.ledger.read().entries
         rename = None if are_named else lambda names: job.settle(target=names)
-        return Function(given.oracle, settings.target, job.compute.blas_threads, rename)
+        function = Function(given.oracle, settings.target, job.compute.blas_threads, rename)
+        if takes_values(given.oracle, is_generated=bool(settings.inputs) and given.pool is None):
+            return RowFunction(job.workspace, given.oracle, function, given.pool)
+        return function
     if settings.labels:
         return Lookup(job.workspace, settings)
     if settings.command or settings.oracle:
-        return Simulator(job.workspace, settings, job.workdir)
+        return Simulator(job.workspace, settings, job.workdir, given.pool)
     return People(job.workspace, settings)

@@ -15,6 +15,7 @@ FRAME = make_pool(60).assign(y=lambda frame: frame["a"].where(frame["a"] > -1))
 ROWS = [41, 3, int(FRAME["a"].idxmin()), 17]
 SOURCES = {
     "function": {"given": InMemory(oracle=lambda rows: FRAME["y"].to_numpy()[rows])},
+    "row_function": {"given": InMemory(oracle=lambda a, b: a if a > -1 else None)},
     "lookup": {"labels": "labels.csv"},
     "simulator": {"command": "awk 'BEGIN {{ if ({a} > -1) printf \"%.5f\", {a} }}'", "retries": 0},
     "sheet": {},
