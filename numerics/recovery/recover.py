@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from labelwise.numerics.arrays import Floats, Ints, RowFunction, stream, tiles
 from labelwise.numerics.errors import InputError, LabelwiseError, suggest
+from labelwise.numerics.features.target_scale import AS_GIVEN, TargetScale
 from labelwise.numerics.models.network import Activation, Network
 from labelwise.numerics.recovery.frame import Frame, NetworkForm, rms, spread
 from labelwise.numerics.recovery.rows import nearby_rows, stray_rows
@@ -20,7 +21,8 @@ _MOST_CELLS = 10_000_000
 _MOST_HELD_ROWS = 2048
 _TILE_ROWS = 1024
 _STRAY_SHARE = 0.03
-_CLIP = 5.0
+# (limit, margin): a near tie goes to harder clipping, which is safer on outliers beyond the sample.
+_CLIPS = ((5.0, 0.8), (2.0, 0.85))
 _FAR = 6.0  # standard deviations, past which an input counts as heavy-tailed
 
 
@@ -46,6 +48,7 @@ def recover_network(
     degree: int = 2,
     tolerance: float | None = None,
     clip: float | None = None,
+    scale: TargetScale = AS_GIVEN,
     seed: int = 0,
 ) -> Recovery:
     """Fit a network to `teacher` on `inputs`, a (rows, d) uniform sample of the encoded pool.
@@ -53,7 +56,8 @@ def recover_network(
     `tolerance` is the teacher's own RMSE, if known: training stops once the gap adds little to
     it. With `width=None` the network grows as needed. `strict` trains W alone, with no biases
     and with a fixed at ± one common scale. `degree` is that of the polynomial activation.
-    With `clip=None`, inputs are clipped if that helps.
+    With `clip=None`, inputs are clipped if that helps. The teacher, the tolerance and the network
+    are on the target's `scale`, and the residual is in the target's own units.
     """
     _check_options(inputs, activation, width, degree, tolerance)
     rng = stream(seed, "recovery")
@@ -74,8 +78,9 @@ def recover_network(
             frame = Frame(rows, answers, form, clip=clip)
         search = Search(frame.training, frame.validation, rng)
         network = frame.network(search.of_width(width) if width else search.of_any_width())
-        residual = rms(network.predict(held) - held_answers)
-    return Recovery(network, residual, residual / spread(np.r_[answers, held_answers]))
+        residual = rms(scale.inverse(network.predict(held)) - scale.inverse(held_answers))
+    deviation = spread(scale.inverse(np.r_[answers, held_answers]))
+    return Recovery(network, residual, residual / deviation)
 
 
 def recover_hidden_layer(
@@ -110,15 +115,16 @@ def _choose_frame(
     rows: Floats, answers: Floats, form: NetworkForm, rng: np.random.Generator
 ) -> Frame:
     """Clip heavy-tailed inputs, unless the teacher is easier to follow without."""
-    plain = Frame(rows, answers, form, clip=0.0)
+    best = Frame(rows, answers, form, clip=0.0)
     if form.strict or not _heavy_tailed(rows):
-        return plain
-    clipped = Frame(rows, answers, form, clip=_CLIP)
-    plain_gap, clipped_gap = (
-        Search(frame.training, frame.validation, rng).trial_gap() for frame in (plain, clipped)
-    )
-    # A near tie goes to clipping, which is safer on outliers beyond the sample.
-    return plain if plain_gap < 0.8 * clipped_gap else clipped
+        return best
+    least = Search(best.training, best.validation, rng).trial_gap()
+    for clip, margin in _CLIPS:
+        frame = Frame(rows, answers, form, clip=clip)
+        gap = Search(frame.training, frame.validation, rng).trial_gap()
+        if margin * gap <= least:
+            best, least = frame, min(gap, least)
+    return best
 
 
 def _training_rows(inputs: Floats, positions: Ints, rng: np.random.Generator) -> Floats:

@@ -5,6 +5,8 @@ import numpy as np
 from labelwise.numerics.arrays import Floats
 
 _MOST_LEVELS = 32
+# This many rows show which levels occur, and which of them occur together.
+_ROWS_TO_SHOW_LEVELS = 2000
 
 
 def nearby_rows(rows: Floats, count: int, rng: np.random.Generator) -> Floats:
@@ -18,10 +20,13 @@ def nearby_rows(rows: Floats, count: int, rng: np.random.Generator) -> Floats:
     first, second = rng.integers(size, size=(2, count))
     mean = rows.mean(axis=0)
     blended = np.empty((count, columns))
+    most_levels, swaps = min(_MOST_LEVELS, max(2, size // 4)), blend / 2
+    if size >= _ROWS_TO_SHOW_LEVELS:
+        most_levels, swaps = size // 20, 0.0
     for group in _column_groups(rows):
         values = rows[:, group]
-        if len(np.unique(values[:, 0])) <= min(_MOST_LEVELS, max(2, size // 4)):
-            blended[:, group] = values[np.where(rng.random(count) < blend / 2, second, first)]
+        if len(np.unique(values[:, 0])) <= most_levels:
+            blended[:, group] = values[np.where(rng.random(count) < swaps, second, first)]
             continue
         if size < 2 * columns:  # so few rows do not span the directions that other rows take
             second = rng.integers(size, size=count)

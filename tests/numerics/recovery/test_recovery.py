@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from labelwise.numerics.errors import InputError, LabelwiseError
+from labelwise.numerics.features.target_scale import TargetScale
 from labelwise.numerics.models.network import Activation, Network
 from labelwise.numerics.recovery import recover, search
 from labelwise.numerics.recovery.recover import recover_network
@@ -112,6 +113,16 @@ def test_residual_is_the_gap_on_fresh_rows():
     assert found.relative_residual == pytest.approx(found.residual / quadratic(fresh).std(), 0.05)
 
 
+def test_residual_is_in_the_targets_own_units():
+    def teacher(x):
+        return 5 + np.sin(x[:, 0]) * np.tanh(x[:, 1])
+
+    scale, fresh = TargetScale(high=200, log=True), normal_rows(20000, seed=1)
+    found = recover_network(teacher, normal_rows(12000), width=2, scale=scale)
+    both = [np.minimum(np.exp(f(fresh)), 200) for f in (teacher, found.network.predict)]
+    assert found.residual == pytest.approx(np.sqrt(np.mean(np.subtract(*both) ** 2)), rel=0.15)
+
+
 @pytest.mark.slow
 def test_follows_a_smooth_simulator_to_four_digits(monkeypatch):
     monkeypatch.undo()  # the logarithm's steep end needs all the rows
@@ -180,6 +191,13 @@ def test_made_up_rows_keep_categories_whole_and_numbers_in_range():
     assert np.all((rows[:, 3:7] > 0).sum(axis=1) == 1)
     assert pool[:, 7].min() <= rows[:, 7].min() < rows[:, 7].max() <= pool[:, 7].max()
     assert len(np.unique(rows[:, 7])) > 500
+
+
+def test_made_up_rows_of_a_large_pool_keep_to_the_combinations_that_occur():
+    rng = np.random.default_rng(0)
+    subjects = rng.normal(size=(40, 2))
+    pool = np.column_stack([subjects[rng.integers(40, size=2000)], normal_rows(2000, 1)])
+    assert len(np.unique(nearby_rows(pool, 1000, rng)[:, :2], axis=0)) == 40
 
 
 def test_the_seed_fixes_the_network():
