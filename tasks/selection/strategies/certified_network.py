@@ -158,6 +158,8 @@ class CertifiedNetwork(Strategy):
         else:
             budget = settings.budget or 0
             share = max(budget / price + progress.known, 2 * _FEWEST_TO_LEARN) // 2 - progress.known
+            if settings.batch and share > 0:
+                share = max(1, round(share / settings.batch)) * settings.batch
             share = min(share * price, budget)
             if budget - max(share, progress.spent) < self._fewest_certified * price:
                 share = budget

@@ -98,6 +98,14 @@ def test_people_can_answer_each_round_in_a_later_run(tmp_path):
     np.testing.assert_allclose(resumed.predict(X), unbroken.predict(X))
 
 
+@pytest.mark.parametrize(("budget", "batch"), [(72, 24), (21, 3)])
+def test_every_batch_is_full(tmp_path, budget, batch):
+    options = {"sampler": "bss", "batch": batch, "study": tmp_path / "study", **NETWORK}
+    model = labelwise.learn(X, Y.__getitem__, budget=budget, **options)
+    assert {len(each.rows) for each in Study(tmp_path / "study").rounds()} == {batch}
+    assert "exported network" in model.certificate.statement
+
+
 @pytest.mark.parametrize(
     ("budget", "labels", "reason"),
     [(14, Y, "raise --budget"), (40, np.where(X[:, 0] > 2, np.nan, Y), "got no label")],
