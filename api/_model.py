@@ -22,6 +22,7 @@ class RecoveredNetwork:
         clip: unless it is 0, each encoded input z becomes clip·tanh(z/clip).
         W: (encoded inputs, m).
         b, a: (m,).
+        log, bounds: a prediction is f, or exp(f) if `log`, kept between the two bounds.
         residual: the RMS gap to the model on pool rows that the recovery did not train on.
     """
 
@@ -29,6 +30,8 @@ class RecoveredNetwork:
         self._stored, (network,) = stored, stored.networks
         self.W, self.b, self.a, self.c = network.W, network.b, network.a, network.c
         self.activation, self.degree, self.clip = network.activation, network.degree, network.clip
+        scale = stored.fits[0].scale
+        self.log, self.bounds = scale.log, (scale.low, scale.high)
         self.residual = stored.outcome.targets[0].recovery_residual
 
     def encode(self, X: Any) -> Floats:

@@ -66,7 +66,9 @@ def _export_model(model: StoredModel, out: Path, what: What, target: str | None)
         else:
             file.write(onnx_file)
     if what == "network":
-        return _describe_network(model, out)
+        is_logged = model.fits[0].scale.log and onnx_file is None
+        note = "\nThe network computes the logarithm of the target, so take exp of its output."
+        return _describe_network(model, out) + note * is_logged
     return (
         f"Wrote the fitted model for {', '.join(model.targets)} to {out}. It gives the values of "
         "`labelwise predict`, without the intervals."

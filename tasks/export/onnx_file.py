@@ -8,6 +8,7 @@ from onnx import TensorProto, helper
 from labelwise.numerics.arrays import Bools
 from labelwise.numerics.errors import InputError
 from labelwise.numerics.features.encoding import Encoding, Operation
+from labelwise.numerics.features.target_scale import TargetScale
 from labelwise.numerics.models.predictor import Predictor
 from labelwise.storage.tables import Column
 from labelwise.storage.tables.schema import UNSEEN
@@ -20,6 +21,7 @@ from labelwise.tasks.scoring.bases import OwnBasis
 # Old enough for the runtimes that people have installed.
 _OPSETS = {"": 17, "ai.onnx.ml": 2}
 _IR_VERSION = 8
+_LARGEST_EXPONENT = 700.0
 _MEANINGS = {
     "number": "A number; NaN if missing.",
     "date": "Days since 1970-01-01; NaN if missing.",
@@ -33,7 +35,9 @@ def onnx_file(model: StoredModel, *, by_network: bool, version: int) -> bytes:
     graph = Graph([column.name for column in columns])
     names = [graph.unused_name(f"{target}_pred") for target in model.targets]
     raw = graph("Concat", *(_raw_column(graph, column) for column in columns), axis=1)
-    for name, values in zip(names, _targets(graph, model, raw, by_network), strict=True):
+    modelled = _modelled(graph, model, raw, by_network)
+    for name, fit, values in zip(names, model.fits, modelled, strict=True):
+        values = _in_own_units(graph, fit.scale, values)
         graph.nodes.append(helper.make_node("Identity", [graph("Squeeze", values, [1])], [name]))
     inputs = [
         helper.make_tensor_value_info(
@@ -58,8 +62,15 @@ def onnx_file(model: StoredModel, *, by_network: bool, version: int) -> bytes:
     return bytes(built.SerializeToString())
 
 
-def _targets(graph: Graph, model: StoredModel, raw: str, by_network: bool) -> list[str]:
-    """As `StoredModel.values`, with (rows, 1) for each target."""
+def _in_own_units(graph: Graph, scale: TargetScale, values: str) -> str:
+    """As `TargetScale.inverse`."""
+    if scale.log:
+        values = graph("Exp", graph.clip(values, -_LARGEST_EXPONENT, _LARGEST_EXPONENT))
+    return graph.clip(values, float(scale.low), float(scale.high))
+
+
+def _modelled(graph: Graph, model: StoredModel, raw: str, by_network: bool) -> list[str]:
+    """(rows, 1) for each target, on its scale."""
     if by_network or model.basis == "network":
         inputs = _encode(graph, model.encoding, raw)
         return [write_network(graph, network, inputs) for network in model.networks]
@@ -131,4 +142,5 @@ def _encode(graph: Graph, encoding: Encoding, raw: str) -> str:
         phases = np.where(encoding.operation == Operation.COSINE, np.pi / 2, 0.0)
         inputs = apply(cycles, graph("Sin", graph("Add", angles, phases)))
     inputs = graph("Div", graph("Sub", inputs, encoding.center), encoding.scale)
-    return graph("Where", graph("IsNaN", inputs), 0.0, inputs)
+    inputs = graph("Where", graph("IsNaN", inputs), 0.0, inputs)
+    return graph.clip(inputs, encoding.low, encoding.high) if encoding.clips else inputs

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -49,6 +50,9 @@ def recover_model(
             networks.append(recovery.network)
             advance(1)
     certificate, guarantee = certify(fit)
+    if certificate and certificate.bound is not None and certificate.statement == guarantee:
+        guarantee += _scales_of_bound(fit)
+        certificate = replace(certificate, statement=guarantee)
     model = StoredModel(
         outcome=Outcome(
             key=key,
@@ -72,6 +76,17 @@ def recover_model(
     return model
 
 
+def _scales_of_bound(fit: Fit) -> str:
+    """A bound is about the least-squares problem, which knows no --log and no --bounds."""
+    said = ""
+    for name, each in fit.targets.items():
+        if each.scale.log:
+            said += f" For {name}, this is about the error of its logarithm."
+        if np.isfinite([each.scale.low, each.scale.high]).any():
+            said += f" For {name}, the best fit that it is compared with ignores --bounds."
+    return said
+
+
 def _recover(fitting: Fitting, fit: TargetFit) -> Recovery:
     fitter, settings = fitting.fitter, fitting.settings
     if isinstance(fitter, OuterLayer):
@@ -84,5 +99,6 @@ def _recover(fitting: Fitting, fit: TargetFit) -> Recovery:
         strict=settings.strict,
         degree=settings.degree or 2,
         tolerance=fit.modelled_rmse,
+        scale=fit.scale,
         seed=settings.seed,
     )

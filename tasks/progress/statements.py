@@ -1,6 +1,7 @@
 """What a fitted model is and how good, in plain words."""
 
 from collections.abc import Iterator, Sequence
+from math import hypot
 
 from labelwise.numerics.analysis.assessment import AS_BAD_AS_THE_MEAN
 from labelwise.numerics.analysis.stopping import can_vouch
@@ -47,10 +48,24 @@ def describe_target_error(targets: Sequence[TargetOutcome], goal: float) -> str:
 
 
 def describe_model(target: TargetOutcome) -> str:
+    if not target.recovery_residual and "network" in target.description:
+        return f"The model is {target.description}."
     return (
         f"The model is {target.description}. The recovered network ({target.width} "
         f"{target.activation} units) differs from it by {figure(target.recovery_residual)} RMS, "
-        f"{target.relative_recovery_residual:.1%} of its spread."
+        f"{target.relative_recovery_residual:.1%} of its spread.{_recovery_loss(target)}"
+    )
+
+
+def _recovery_loss(target: TargetOutcome) -> str:
+    """A gap adds to the error in quadrature if the two are independent, and at worst in full."""
+    gap, rmse = target.recovery_residual, target.error.rmse
+    if not rmse or gap < 0.1 * rmse:
+        return ""
+    likely, worst = hypot(gap, rmse), gap + rmse
+    return (
+        f" The network's own RMSE is likely about {figure(likely)}, and could be {figure(worst)}, "
+        f"against the model's {figure(rmse)}; `labelwise export --what model` loses nothing."
     )
 
 

@@ -14,12 +14,14 @@ from support import ROOT, command_line, make_pool, run_study, save
 import labelwise
 from labelwise.numerics.features.encoding import Operation
 from labelwise.numerics.models.network import Activation, Network
+from labelwise.numerics.recovery import recover
 from labelwise.numerics.recovery.recover import Recovery
 from labelwise.storage.study.folder import Study
 from labelwise.storage.study.settings import Family
 from labelwise.tasks.export.files import export
 from labelwise.tasks.model import recovery
 from labelwise.tasks.model.stored_model import load_model, save_model
+from labelwise.tasks.progress.statements import describe_model
 
 DOC = (ROOT / "docs" / "export.md").read_text(encoding="utf-8")
 _, NUMPY_CODE, ONNX_CODE, _ = re.findall(r"```python\n(.*?)```", DOC, re.DOTALL)
@@ -146,6 +148,32 @@ def test_the_exported_model_gives_the_values_of_predict(
     np.testing.assert_allclose(exported, model.predict(frame), rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*(y_pred|Suspect|--bounds)")
+@pytest.mark.parametrize(
+    "options", [{"family": "kernel"}, {"family": "network", "sampler": "bss", "rounds": 2}]
+)
+def test_exports_respect_bounds_logarithms_and_stray_inputs(options, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(recover, "_FEWEST_ROWS", 0)
+    pool, frame = make_rows(400, 0), odd_rows()
+    y = 100 * np.exp(pool["a"].to_numpy())
+    pool.loc[0, "a"] = frame.loc[9, "a"] = 999999
+    options = {"budget": 40, "rounds": 1, "log": "y", "bounds": "y=50..300", "width": 2, **options}
+    model = labelwise.learn(pool.drop(columns=["y", "z"]), y.take, **options)
+    network, expected = model.network, model.network.predict(frame)
+    assert (
+        (network.log, network.bounds) == (True, (expected.min(), expected.max())) == (1, (50, 300))
+    )
+    for suffix in ("npz", "onnx"):
+        np.testing.assert_allclose(by_the_docs(model, frame, suffix, None), expected, 1e-8)
+    exported = by_the_docs(model, frame, "onnx", None, "model")
+    np.testing.assert_allclose(exported, model.predict(frame), 1e-4)
+    assert np.load("network.npz")["format"] == 2 and np.isfinite(np.load("network.npz")["high"][0])
+    if "sampler" in options:
+        assert "the error of its logarithm" in model.certificate.statement
+
+
 def test_the_exported_model_holds_every_target_unless_one_is_chosen(study):
     expected = labelwise.load(study.path).predict(odd_rows())
     for target, columns in [(None, expected), ("z", expected[:, 1])]:
@@ -169,6 +197,16 @@ def test_a_model_that_calls_a_users_function_is_refused(tmp_path, no_recovery):
 def test_a_kind_of_export_that_does_not_suit_is_named(study, what, message):
     with pytest.raises(labelwise.InputError, match=message):
         labelwise.export(study.path, "model.npz", what=what)
+
+
+def test_the_summary_says_what_the_network_loses(study):
+    target = load_model(study.model_path).outcome.targets[0]
+    error = target.error.model_copy(update={"rmse": 4.0})
+    far, near = (
+        target.model_copy(update={"error": error, "recovery_residual": gap}) for gap in (3, 0.3)
+    )
+    assert "likely about 5, and could be 7, against the model's 4" in describe_model(far)
+    assert "could be" not in describe_model(near)
 
 
 def test_the_docs_name_every_entry(study):
