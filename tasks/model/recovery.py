@@ -15,6 +15,7 @@ from labelwise.tasks.model.caveats import failure_warnings
 from labelwise.tasks.model.families.frozen_network import OuterLayer
 from labelwise.tasks.model.fitting import Fit, Fitting, TargetFit
 from labelwise.tasks.model.judging import error_estimate
+from labelwise.tasks.model.observations import Observations
 from labelwise.tasks.model.stored_model import StoredModel, load_model, save_model
 
 
@@ -70,6 +71,7 @@ def recover_model(
         fits=list(fit.targets.values()),
         networks=networks,
         rows=np.array(sorted(progress.labelled), dtype=np.int64),
+        observations=Observations.of(pool, fit.training, settings.target),
     )
     save_model(work.study.model_path, model)
     fitting.prune(keep=fit)
