@@ -1,6 +1,6 @@
 """A fitted model as users see it: it takes arrays and data frames in the pool's own columns."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from labelwise.tasks.model.beliefs import Beliefs
 from labelwise.tasks.model.prediction import raw_rows
 from labelwise.tasks.model.stored_model import StoredModel
 from labelwise.tasks.progress.statements import describe_error, describe_model
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class RecoveredNetwork:
@@ -94,6 +97,12 @@ class Model:
     def extrapolated(self, X: Any) -> Bools:
         """Which rows lie outside what the pool and the labels cover."""
         return self._stored.predict(raw_rows(self._stored, X)).extrapolated
+
+    def sensitivity(self) -> "pd.DataFrame":
+        """Sobol indices by input name: `first`, `total` and `alone`, each with its 90% interval."""
+        from labelwise.tasks.analysis.summary import sensitivity_frame
+
+        return sensitivity_frame(self._single("sensitivity()"))
 
     def __getitem__(self, target: str) -> "Model":
         if target not in self.targets:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from labelwise.cli import labelling, results, running
+from labelwise.cli import analyze, labelling, results, running
 from labelwise.flows.hosting.delivery import prompt_exit
 from labelwise.numerics.errors import InputError, LabelwiseError, explaining_disk_errors
 
@@ -45,6 +45,7 @@ for command in (
     labelling.label,
     results.status,
     results.best,
+    analyze.analyze,
     results.predict,
     results.report,
     results.export,
