@@ -9,9 +9,18 @@ from dataclasses import dataclass
 from labelwise.numerics.sampling.certificate import Certificate
 from labelwise.storage.pool.record import PoolRecord, read_pool_record
 from labelwise.storage.records import key_of
+from labelwise.storage.study.answer import Answer
 from labelwise.storage.study.folder import Round, Study
+from labelwise.tasks.progress.answers import describe_answer
 from labelwise.tasks.progress.statements import describe_error, describe_model, figure
 from labelwise.tasks.progress.status import Status, describe_cost, describe_next_step
+from labelwise.tasks.report.answer_tables import (
+    best_in_short,
+    best_tables,
+    limit_in_short,
+    limit_table,
+)
+from labelwise.tasks.report.certified import certificate_rows, shown_certificate
 
 _MOST_LINES = 200
 _NO_BOUND = "No error bound follows"
@@ -73,13 +82,10 @@ def _cell(value: object) -> str:
 
 def study_pages(study: Study, status: Status) -> list[Page]:
     rounds, record = study.rounds(), read_pool_record(study.path)
-    pages = [pool_page(record)] if record else []
-    if status.model and status.model.certificate and not status.labels.pending:
-        pages.append(_certificate_page(status.model.certificate, status.model.guarantee))
-    elif rounds and rounds[-1].certificate:
-        pages.append(_certificate_page(rounds[-1].certificate, rounds[-1].certificate.statement))
-    elif status.model:
-        pages.append(Page("certificate", _NO_BOUND, [text(status.model.guarantee)]))
+    pages = [_answer_page(status.answer)] if status.answer else []
+    pages += [pool_page(record)] if record else []
+    if shown := shown_certificate(study.manifest().settings, status, rounds):
+        pages.append(_certificate_page(*shown, status))
     pages.append(_labels_page(study, status))
     if status.model or any(each.errors_before for each in rounds):
         pages.append(_error_page(status, rounds))
@@ -104,19 +110,21 @@ def scores_page(summary: Mapping[str, float | int | None], leverage_url: str) ->
     return Page("scores", headline, [table(["Quantity", "Value"], figures), text(where)])
 
 
-def _certificate_page(certificate: Certificate, statement: str) -> Page:
-    figures = {
-        "Sampler": certificate.sampler,
-        "Dimension p": certificate.dimension,
-        "Labels": certificate.labels,
-        "Spectrum": _between(certificate.spectrum),
-        "Barriers": certificate.barriers and _between(certificate.barriers),
-        "Σβ": certificate.sum_beta,
-        "max βK": certificate.max_beta_k,
-        "Definition C.4 holds": certificate.definition_c4,
-        "Bound on the excess error": certificate.bound,
+def _answer_page(answer: Answer) -> Page:
+    tables = {
+        limit.condition: (limit_table(limit, answer.pool_rows), "") for limit in answer.limits
     }
-    rows = [(name, value) for name, value in figures.items() if value is not None]
+    shorts = list(map(limit_in_short, answer.limits))
+    if answer.best:
+        tables, shorts = best_tables(answer.best), [best_in_short(answer.best)]
+    parts = [text(f"The question: {answer.question}."), *map(text, describe_answer(answer))]
+    for title, ((header, rows, _), caption) in tables.items():
+        parts += [f"### {text(title)}", table(header, rows), text(caption)]
+    return Page("answer", text("; ".join(map(" ".join, shorts))), parts)
+
+
+def _certificate_page(certificate: Certificate, statement: str, status: Status) -> Page:
+    rows = certificate_rows(certificate, status)
     bound = certificate.bound
     headline = f"Excess error at most {figure(bound)} times the best fit's" if bound else _NO_BOUND
     return Page("certificate", headline, [text(statement), table(["Quantity", "Value"], rows)])
@@ -152,7 +160,3 @@ def _error_page(status: Status, rounds: Sequence[Round]) -> Page:
     course = [_cell(row[3]) for row in rows if row[1] == rows[0][1]]
     headline = f"RMSE {' → '.join(course[-3:])}" if rows else "No estimate yet"
     return Page("error", headline, [table(header, rows), *map(text, words + warnings)])
-
-
-def _between(ends: tuple[float, float]) -> str:
-    return f"{figure(ends[0])} to {figure(ends[1])}"

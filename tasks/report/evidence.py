@@ -15,17 +15,20 @@ from labelwise.storage.pool.stored import Pool, open_pool
 from labelwise.storage.records import DamagedError, read_checkpoint
 from labelwise.storage.study.folder import Study
 from labelwise.storage.study.settings import Settings
+from labelwise.tasks.analysis.findings import Input, sensitivity
+from labelwise.tasks.analysis.subject import Subject, with_observations
 from labelwise.tasks.model.families import family_of
-from labelwise.tasks.model.stored_model import StoredModel, load_model
+from labelwise.tasks.model.prediction import open_model
+from labelwise.tasks.model.stored_model import StoredModel
 from labelwise.tasks.model.weighting import combined_weights
 from labelwise.tasks.progress.labels import Progress
+from labelwise.tasks.progress.status import Status
 
 MOST_BLOCKS = 64
 _BLOCKS_FOR_DISTRIBUTION = 16
 _LARGEST_SPECTRUM = 1000
-_IMPORTANCE_CELLS = 2**23
 # Beyond this share of the model's spread, the network does not speak for the model.
-_FAITHFUL_RESIDUAL = 0.2
+_FAITHFUL_RESIDUAL = 0.1
 
 
 @dataclass(frozen=True)
@@ -43,14 +46,16 @@ class Evidence:
     study: Study
     settings: Settings
     progress: Progress
+    status: Status
 
     def __post_init__(self) -> None:
-        self._importance: dict[int, Floats] = {}
+        self._subjects: dict[int, Subject] = {}
+        self._sensitivities: dict[int, list[Input]] = {}
         self._unreachable: LabelwiseError | None = None
 
     @cached_property
     def model(self) -> StoredModel:
-        return load_model(self.study.model_path)
+        return with_observations(open_model(self.study), self.study)
 
     @cached_property
     def pool(self) -> Pool:
@@ -102,27 +107,18 @@ class Evidence:
         values = np.linalg.eigvalsh(weighted.T @ weighted)
         return values if np.allclose(values[[0, -1]], certificate.spectrum, atol=1e-6) else None
 
-    def sample(self, rows: int) -> Floats:
-        """Pool rows that the model can take."""
-        if self.model.schema != self.pool.schema:
-            raise LabelwiseError("The inputs have changed since this model was fitted.")
-        return self.pool.sample[:rows]
-
-    def importance(self, target: int) -> Floats:
-        """For each source column, the RMS change of the prediction when it is shuffled."""
-        if target not in self._importance:
-            model, columns = self.model.only(target), len(self.model.schema.columns)
+    def subject(self, target: int) -> Subject:
+        """The recovered network stands in for the model if it is close, since it is far quicker."""
+        if target not in self._subjects:
+            model = self.model.only(target)
             faithful = model.outcome.targets[0].relative_recovery_residual <= _FAITHFUL_RESIDUAL
-            predict = replace(model, by_network=faithful).values
-            cells = _IMPORTANCE_CELLS if faithful else _IMPORTANCE_CELLS // 64
-            raw = self.sample(int(np.clip(cells // (columns * model.encoding.width), 64, 1500)))
-            before, changes = predict(raw), np.zeros(columns)
-            for column in np.unique(model.encoding.source).tolist():
-                shuffled = raw.copy()
-                shuffled[:, column] = np.roll(raw[:, column], 1)  # the sample is in random order
-                changes[column] = np.hypot.reduce(predict(shuffled) - before, axis=None)
-            self._importance[target] = changes / np.sqrt(len(raw))
-        return self._importance[target]
+            self._subjects[target] = Subject(replace(model, by_network=faithful), quick=True)
+        return self._subjects[target]
+
+    def sensitivity(self, target: int) -> list[Input]:
+        if target not in self._sensitivities:
+            self._sensitivities[target] = sensitivity(self.subject(target))
+        return self._sensitivities[target]
 
     def _readable_rows(self) -> Ints:
         rows = np.array(sorted(self.progress.asked), dtype=np.int64)

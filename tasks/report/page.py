@@ -11,7 +11,6 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup, escape
 
-from labelwise.numerics.sampling.certificate import Certificate
 from labelwise.storage.pool.record import PoolRecord, read_pool_record
 from labelwise.storage.records import (
     FORMAT,
@@ -25,7 +24,7 @@ from labelwise.storage.study.folder import LastRun, State, Study
 from labelwise.storage.study.settings import PATH_OPTIONS, Settings
 from labelwise.tasks.progress import status as words
 from labelwise.tasks.progress.labels import Progress, progress_of
-from labelwise.tasks.progress.statements import describe_error, describe_model, figure
+from labelwise.tasks.progress.statements import figure
 from labelwise.tasks.progress.status import Status
 
 _TEMPLATE = Path(__file__).with_name("report.html.jinja")
@@ -42,20 +41,20 @@ def write_report(study: Study, *, state: State | None = None) -> Path:
     settings = study.manifest().settings
     status, progress = _status(study, state), progress_of(study, settings)
     record, template = read_pool_record(study.path), _TEMPLATE.read_text(encoding="utf-8")
-    facts = _facts(study, settings, status, progress, record)
+    facts = _facts(study, status, progress, record)
     scored, _ = read_checkpoint(study.scores_folder / "leverage.npz") or ({}, {})
-    key = key_of(FORMAT, template, repr(facts), record and record.key, scored)
+    key = key_of(FORMAT, template, repr((facts, settings)), record and record.key, scored)
     before = study.report_path.read_bytes() if study.report_path.is_file() else b""
     if _KEY_TAG.format(key).encode() in before and before.endswith(b"</html>"):
         return study.report_path
 
     # Matplotlib and the model's code take a second to import.
     from labelwise.tasks.report.evidence import Evidence
-    from labelwise.tasks.report.panels import MOST_TARGETS, draw_sections
+    from labelwise.tasks.report.views import MOST_TARGETS, compose
 
-    sections = draw_sections(Evidence(study, settings, progress), status, facts["certificate"])
+    title, headlines, sections = compose(Evidence(study, settings, progress, status))
     # With no key, a plot that met a fault is tried again next time.
-    faulty = any(panel.fault for _, panels in sections for panel in panels.values())
+    faulty = any(panel.fault for section in sections for panel in section.panels.values())
     page = (
         _environment(study, settings)
         .from_string(template)
@@ -63,6 +62,9 @@ def write_report(study: Study, *, state: State | None = None) -> Path:
             facts,
             format=FORMAT,
             key="" if faulty else key,
+            targets=settings.target,
+            title=title,
+            headlines=headlines,
             sections=sections,
             most_targets=MOST_TARGETS,
             most_rows=_MOST_TABLE_ROWS,
@@ -88,7 +90,7 @@ def _status(study: Study, state: State | None) -> Status:
 
 
 def _facts(
-    study: Study, settings: Settings, status: Status, progress: Progress, record: PoolRecord | None
+    study: Study, status: Status, progress: Progress, record: PoolRecord | None
 ) -> dict[str, Any]:
     """All that the page says in words and tables."""
     outcome = status.model
@@ -100,11 +102,6 @@ def _facts(
     return {
         "name": study.name,
         "status": status,
-        "target_names": settings.target,
-        "targets": [
-            (target, describe_error(target), describe_model(target))
-            for target in (outcome.targets if outcome else [])
-        ],
         "cost": words.describe_cost(status),
         "next_step": words.describe_next_step(status, study=study.name),
         "warnings": [*(outcome.warnings if outcome else []), *warnings],
@@ -121,14 +118,7 @@ def _facts(
             for each in progress.rounds
         ],
         "failures": causes.most_common(),
-        "certificate": _certificate(status, progress),
     }
-
-
-def _certificate(status: Status, progress: Progress) -> Certificate | None:
-    if status.model:
-        return status.model.certificate
-    return next((each.certificate for each in reversed(progress.rounds) if each.certificate), None)
 
 
 def _environment(study: Study, settings: Settings) -> Environment:
@@ -139,6 +129,7 @@ def _environment(study: Study, settings: Settings) -> Environment:
     folders = {str(Path(path).parent) for path in (study.path, *paths) if path}
     environment.filters |= {
         "figure": lambda value: "–" if value is None else figure(value),
+        "span": lambda ends: f"left: {ends[0]:.1%}; width: {ends[1] - ends[0]:.1%}",
         "count_of": "{:,}".format,
         "base64": lambda image: base64.b64encode(image).decode(),
         "portable": partial(_without_folders, sorted(folders - {"/", "."}, key=len, reverse=True)),

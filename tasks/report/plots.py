@@ -1,31 +1,54 @@
 """The report's pictures, as PNG bytes. No text of the user's is drawn, so no font can lack it."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-from labelwise.numerics.arrays import Floats
+from labelwise.numerics.arrays import Bools, Floats
 from labelwise.storage.study.outcome import ErrorEstimate
 
 BLUE, ORANGE, GREEN, GREY, INK = "#2563c9", "#d9650f", "#178a63", "#a9b2c0", "#475163"
+SMALL = (3.6, 2.7)
+
+_PNG: dict[str, Any] = {"metadata": {"Software": None}, "pil_kwargs": {"compress_level": 2}}
+# The marker, colour, size and opacity of each group of rows.
+_MARKS = {
+    "pool": (".", GREY, 5.5, 0.55),
+    "labelled": ("o", ORANGE, 3.2, 0.8),
+    "pending": ("o", BLUE, 3.2, 0.8),
+    "failed": ("X", "#1c2330", 6, 0.8),
+    "best": ("D", BLUE, 5.5, 1),
+    "nearest": ("D", BLUE, 5.5, 1),
+    "unlikely": (".", GREY, 5.5, 0.55),
+    "in doubt": ("o", ORANGE, 3.2, 0.7),
+    "likely": ("o", BLUE, 3.2, 0.7),
+}
 
 
 def new_axes(x: str, y: str, *, size: tuple[float, float] = (5.2, 3.3)) -> Axes:
-    axes = Figure(figsize=size, dpi=150).add_axes((0.145, 0.15, 0.825, 0.75))
+    """The margins are fixed, so that the page can set names beside the axes."""
+    left, bottom, top = 0.72 / size[0], 0.47 / size[1], 0.3 / size[1]
+    axes = Figure(figsize=size, dpi=150).add_axes((left, bottom, 0.965 - left, 1 - bottom - top))
     axes.set_xlabel(x, color=INK, fontsize=9)
     axes.set_ylabel(y, color=INK, fontsize=9)
+    # Left to place these itself, Matplotlib lays out every tick three times.
+    axes.xaxis.set_label_coords(0.5, -0.27 / size[1] / (1 - bottom - top))
+    axes.yaxis.set_label_coords(-0.55 / size[0] / (0.965 - left), 0.5)
+    axes.set_title("", y=1)
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[["left", "bottom"]].set_color(GREY)
     axes.tick_params(color=GREY, labelcolor=INK, labelsize=8)
     axes.grid(color="#edf0f4")
     axes.set_axisbelow(True)
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        axis.set_major_locator(MaxNLocator(5 if size == SMALL else 6, steps=[1, 2, 5, 10]))
         axis.set_major_formatter(FuncFormatter(_tick))
     return axes
 
@@ -38,7 +61,7 @@ def plain_log_ticks(axis: Axis, ticks: Sequence[float] | None = None) -> None:
     elif high < 4 * low:
         axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     else:
-        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 200 * low else (1,)))
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,), numticks=6))
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(FuncFormatter(_tick))
 
@@ -53,12 +76,14 @@ def render(axes: Axes, kind: str = "png") -> bytes:
             fontsize=8,
             labelcolor=INK,
             borderaxespad=0.2,
-            columnspacing=1.2,
+            columnspacing=1,
+            handlelength=1.4,
+            handletextpad=0.5,
             markerscale=1.3,
         )
     figure, image = axes.figure, io.BytesIO()
     assert isinstance(figure, Figure)
-    figure.savefig(image, format=kind, metadata={"Software": None} if kind == "png" else None)
+    figure.savefig(image, format=kind, **(_PNG if kind == "png" else {}))
     return image.getvalue()
 
 
@@ -66,8 +91,43 @@ def _tick(value: float, _: object) -> str:
     return f"{value:,.7g}" if 1e-4 <= abs(value) < 1e6 else f"{value:.4g}"
 
 
+def effect_curve(
+    places: Floats, heights: Floats, labelled: Floats, scale: Floats, *, dates: bool
+) -> bytes:
+    """`heights` is a curve and its interval's ends, and `scale` the lowest, mean and highest."""
+    axes = new_axes("", "", size=SMALL)
+    (value, low, high), (bottom, mean, top) = heights, scale
+    axes.axhline(mean, color=GREY, linestyle=":", linewidth=1)
+    axes.fill_between(places, low, high, color=BLUE, alpha=0.18, linewidth=0)
+    axes.plot(places, value, "o-" if len(places) < 10 else "-", color=BLUE, markersize=4)
+    marks, margin = (
+        labelled[(labelled >= places[0]) & (labelled <= places[-1])],
+        (top - bottom) / 12,
+    )
+    axes.plot(marks, np.full(len(marks), bottom - margin), "|", color=ORANGE, alpha=0.4, ms=12)
+    axes.set_ylim(bottom - margin, top + margin / 2)
+    if dates:  # as days since 1970, which is also how Matplotlib counts
+        locator = AutoDateLocator(minticks=2, maxticks=5)  # type: ignore[no-untyped-call]
+        axes.xaxis.set_major_locator(locator)
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+    return render(axes)
+
+
+def steps(x: Floats, y: Floats) -> bytes:
+    axes = new_axes("", "")
+    axes.plot(x, y, "o-", color=BLUE, markersize=4, drawstyle="steps-post")
+    axes.set_xlim(left=0)
+    return render(axes)
+
+
+def histograms(pool: Floats, labelled: Floats) -> bytes:
+    axes, edges = new_axes("", "share of rows"), np.histogram_bin_edges([*pool, *labelled], 24)
+    _shares(axes, edges, pool, labelled, names=("pool, predicted", "labelled rows"))
+    return render(axes)
+
+
 def learning_curve(error: ErrorEstimate, goal: float | None) -> bytes:
-    axes = new_axes("labels", "estimated RMSE")
+    axes = new_axes("labels", "estimated RMSE", size=SMALL)
     counts, errors = (list(part) for part in zip(*error.curve, strict=True))
     axes.plot(counts, errors, "o-", color=BLUE, markersize=4, label="estimate")
     if error.low is not None and error.high is not None:
@@ -76,6 +136,9 @@ def learning_curve(error: ErrorEstimate, goal: float | None) -> bytes:
     if error.at_twice_the_labels is not None:
         ahead = ([counts[-1], 2 * counts[-1]], [errors[-1], error.at_twice_the_labels])
         axes.plot(*ahead, "o--", color=ORANGE, markevery=[1], mfc="white", label="forecast")
+    if error.at_twice_the_labels_low is not None and error.at_twice_the_labels_high is not None:
+        ends = (error.at_twice_the_labels_low, error.at_twice_the_labels_high)
+        axes.vlines(2 * counts[-1], *ends, color=ORANGE, alpha=0.25, linewidth=7)
     if goal is not None:
         axes.axhline(goal, color=GREEN, linestyle=":", label="target")
     axes.set_xlim(left=0)
@@ -83,16 +146,28 @@ def learning_curve(error: ErrorEstimate, goal: float | None) -> bytes:
     return render(axes)
 
 
-def predicted_against_observed(observed: Floats, held_out: Floats) -> bytes:
-    axes = new_axes("observed", "predicted, with that label left out")
-    ends = [min(observed.min(), held_out.min()), max(observed.max(), held_out.max())]
+def predicted_against_observed(
+    observed: Floats, held_out: Floats, suspect: Bools, *, log: bool
+) -> bytes:
+    """Suspect labels stand at the edge, since they would leave no room for the others."""
+    axes = new_axes("observed", "predicted, without that label", size=SMALL)
+    shown = np.append(observed[~suspect], held_out)
+    ends = [shown.min(), shown.max()]
     axes.plot(ends, ends, color=GREY, linewidth=1, label="exact")
-    _dots(axes, observed, held_out, BLUE, "labelled rows")
+    _dots(axes, observed[~suspect], held_out[~suspect], BLUE, "labels")
+    if suspect.any():
+        axes.plot(
+            observed[suspect].clip(*ends), held_out[suspect], "X", color=ORANGE, label="suspect"
+        )
+    if log:
+        axes.set(xscale="log", yscale="log")
+        plain_log_ticks(axes.xaxis)
+        plain_log_ticks(axes.yaxis)
     return render(axes)
 
 
 def recovery_residual(model: Floats, network: Floats, rmse: float | None) -> bytes:
-    axes = new_axes("the model's prediction", "network − model")
+    axes = new_axes("the model's prediction", "network − model", size=SMALL)
     if rmse is not None:
         axes.axhspan(-rmse, rmse, color=ORANGE, alpha=0.12, linewidth=0, label="± the model's RMSE")
     _dots(axes, model, network - model, BLUE, "pool rows")
@@ -105,30 +180,21 @@ def leverage_distribution(pool: Floats, chosen: Floats) -> bytes:
     both = np.concatenate([pool, chosen])
     low, high = max(both.min(), 1e-3) / 1.1, both.max() * 1.1
     edges = np.geomspace(low, max(high, 2 * low), 33)
-
-    def shares(values: Floats) -> Floats:
-        return np.asarray(np.histogram(np.maximum(values, low), edges)[0] / len(values))
-
-    axes.stairs(shares(pool), edges, fill=True, color=GREY, alpha=0.7, label="pool")
-    if len(chosen):
-        axes.stairs(shares(chosen), edges, color=ORANGE, linewidth=1.6, label="chosen rows")
-        axes.plot(chosen, np.zeros(len(chosen)), "|", color=ORANGE, alpha=0.5, markersize=10)
+    _shares(
+        axes, edges, np.maximum(pool, low), np.maximum(chosen, low), names=("pool", "chosen rows")
+    )
     axes.set_xscale("log")
     plain_log_ticks(axes.xaxis)
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{share:.0%}"))
     return render(axes)
 
 
-def chosen_over_pool(pool: Floats, chosen: dict[str, Floats], *, scaled: Sequence[bool]) -> bytes:
-    """Points are (rows, 2). An axis that is not `scaled` has no unit worth showing."""
+def scatter(groups: Mapping[str, Floats], *, scaled: Sequence[bool]) -> bytes:
+    """Points are (rows, 2), by the names in _MARKS. An axis that is not `scaled` has no ticks."""
     axes = new_axes("", "")
-    axes.plot(*pool.T, ".", color=GREY, alpha=0.55, markersize=5.5, mew=0, label="pool")
-    styles = {"labelled": ("o", ORANGE), "pending": ("o", BLUE), "failed": ("X", "#1c2330")}
-    for name, points in chosen.items():
+    for name, points in groups.items():
         if len(points):
-            marker, color = styles[name]
-            size = 6 if name == "failed" else 3.2
-            axes.plot(*points.T, marker, color=color, markersize=size, mew=0, alpha=0.8, label=name)
+            marker, color, size, alpha = _MARKS[name]
+            axes.plot(*points.T, marker, color=color, ms=size, mew=0, alpha=alpha, label=name)
     for axis, has_unit in zip((axes.xaxis, axes.yaxis), scaled, strict=True):
         if not has_unit:
             axis.set_major_locator(NullLocator())
@@ -152,6 +218,16 @@ def spectrum(
         axes.axhline(barrier, color=ORANGE, linestyle="--", linewidth=1.2, label=label)
     axes.set_ylim(min(0, axes.get_ylim()[0]), 1.05 * axes.get_ylim()[1])
     return render(axes)
+
+
+def _shares(axes: Axes, edges: Floats, pool: Floats, few: Floats, *, names: Sequence[str]) -> None:
+    shares = np.histogram(pool, edges)[0] / len(pool)
+    axes.stairs(shares, edges, fill=True, color=GREY, alpha=0.7, label=names[0])
+    if len(few):
+        shares = np.histogram(few, edges)[0] / len(few)
+        axes.stairs(shares, edges, color=ORANGE, linewidth=1.6, label=names[1])
+        axes.plot(few, np.zeros(len(few)), "|", color=ORANGE, alpha=0.5, markersize=10)
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{share:.0%}"))
 
 
 def _dots(axes: Axes, x: Floats, y: Floats, color: str, label: str) -> None:
