@@ -10,9 +10,11 @@ from labelwise.cli.options import (
     BUDGET,
     COLUMNS,
     CONFIG,
+    GOAL,
     METHOD,
     POOL,
     READING,
+    TARGETS,
     AsJson,
     StudyPath,
     gathered,
@@ -51,8 +53,10 @@ def run(study: StudyPath, **options: Any) -> None:
 
 @with_options(
     COLUMNS
+    | TARGETS
+    | GOAL
     | {"id": POOL["id"], "budget": BUDGET["budget"]}
-    | {name: METHOD[name] for name in ("family", "degree", "sampler", "rounds", "seed")}
+    | {name: METHOD[name] for name in ("family", "degree", "sampler", "rounds", "batch", "seed")}
     | READING
     | CONFIG
 )

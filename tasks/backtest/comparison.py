@@ -1,42 +1,54 @@
-"""Judge samplers against random labels, from their test errors over several seeds."""
+"""Judge samplers against random labels, from their scores over several seeds."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel
 from scipy.special import stdtrit
 
 from labelwise.numerics.arrays import Floats
+from labelwise.tasks.backtest.measures.base import Measure
 
 Verdict = Literal["win", "tie", "loss", "unjudged"]
 RANDOM = "random"
 
 
-class Saving(BaseModel):
-    """`labels` reach the error that random labels have at the budget. With `more than`, even the
-    fewest that were tried do."""
+@dataclass(frozen=True)
+class Saving:
+    """`labels` do as well as random labels do at the budget. With `more than`, even the fewest
+    that were tried do."""
 
     kind: Literal["about", "more than", "none"]
     labels: int | None = None
     share: float | None = None
 
 
-class Curve(BaseModel):
-    """Each list has an entry for each label count. `rmse` is the geometric mean over seeds."""
+@dataclass(frozen=True)
+class Curve:
+    """Each list has an entry for each label count.
 
-    rmse: list[float]
-    rmse_by_seed: list[list[float]]
+    `scores` are means over the seeds, geometric for a measure that is compared by ratio.
+    """
+
+    scores: list[float]
+    scores_by_seed: list[list[float]]
+    # The means of the measure's other figures, by name.
+    besides: dict[str, list[float]]
 
 
+@dataclass(frozen=True)
 class Comparison(Curve):
-    ratio: list[float]
-    # 90% intervals of the ratio to random labels; None with one seed.
+    # The ratio to random labels or the difference from them, and 90% intervals if seeds allow.
+    gap: list[float]
     interval: list[tuple[float, float]] | None
     verdict: list[Verdict]
     saving: Saving
 
 
-class Backtest(BaseModel):
+@dataclass(frozen=True)
+class Backtest:
+    measure: type[Measure]
+    title: str
     target: str
     family: str
     degree: int | None
@@ -48,46 +60,56 @@ class Backtest(BaseModel):
     samplers: dict[str, Comparison]
 
 
-def label_counts(budget: int, dimension: int) -> list[int]:
+def label_counts(budget: int, dimension: int, batch: int | None = None) -> list[int]:
     """Up to four. Least squares in `dimension` directions is erratic with barely that many."""
     fewest = max(budget / 8, min(max(16, 2 * dimension), (budget + dimension) / 2))
-    return sorted({round(count) for count in np.geomspace(min(fewest, budget), budget, 4)})
+    counts, step = np.geomspace(min(fewest, budget), budget, 4), batch or 1
+    whole = {max(1, round(count / step)) * step for count in counts[:-1]}
+    return sorted({budget, *(count for count in whole if dimension <= count < budget)})
 
 
-def curve_of(errors: Floats) -> Curve:
-    """`errors` is (label counts, seeds)."""
-    return Curve(rmse=np.exp(np.log(errors).mean(axis=1)).tolist(), rmse_by_seed=errors.tolist())
+def curve_of(measure: type[Measure], figures: dict[str, Floats]) -> Curve:
+    """Each of `figures` is (label counts, seeds)."""
+    scores = figures[measure.key]
+    means = np.exp(np.log(scores).mean(axis=1)) if measure.by_ratio else scores.mean(axis=1)
+    besides = {name: each.mean(axis=1).tolist() for name, each in figures.items()}
+    del besides[measure.key]
+    return Curve(means.tolist(), scores.tolist(), besides)
 
 
-def compare(counts: list[int], errors: Floats, random: Floats) -> Comparison:
-    """A seed's runs share their test set, so the t interval is on their paired log ratios."""
-    logs, curve = np.log(errors / random), curve_of(errors)
-    means, seeds = logs.mean(axis=1), logs.shape[1]
+def compare(measure: type[Measure], counts: list[int], curve: Curve, random: Curve) -> Comparison:
+    """A seed's runs share their rows, so the t interval is on paired log ratios or differences."""
+    forward, back = (np.log, np.exp) if measure.by_ratio else (np.positive, np.positive)
+    sign = -1 if measure.higher_is_better else 1
+    gaps = forward(curve.scores_by_seed) - forward(random.scores_by_seed)
+    means, seeds = gaps.mean(axis=1), gaps.shape[1]
     interval: list[tuple[float, float]] | None = None
     verdicts: list[Verdict] = ["unjudged"] * len(counts)
     if seeds > 1:
-        margins = stdtrit(seeds - 1, 0.95) * logs.std(axis=1, ddof=1) / np.sqrt(seeds)
-        interval = list(zip(np.exp(means - margins), np.exp(means + margins), strict=True))
-        verdicts = ["win" if high < 1 else "loss" if low > 1 else "tie" for low, high in interval]
-    saving = Saving(kind="none")
+        margins = stdtrit(seeds - 1, 0.95) * gaps.std(axis=1, ddof=1) / np.sqrt(seeds)
+        ends = back([means - margins, means + margins]).tolist()
+        interval = list(zip(*ends, strict=True))
+        verdicts = [
+            "tie" if abs(mean) <= margin else "win" if sign * mean < 0 else "loss"
+            for mean, margin in zip(means, margins, strict=True)
+        ]
+    saving = Saving("none")
     if verdicts[-1] != "tie":
-        saving = labels_saved(counts, curve.rmse, curve_of(random).rmse[-1])
+        saving = labels_saved(
+            counts, sign * forward(curve.scores), sign * forward(random.scores[-1])
+        )
     return Comparison(
-        **curve.model_dump(),
-        ratio=np.exp(means).tolist(),
-        interval=interval,
-        verdict=verdicts,
-        saving=saving,
+        **vars(curve), gap=back(means).tolist(), interval=interval, verdict=verdicts, saving=saving
     )
 
 
-def labels_saved(counts: list[int], errors: list[float], goal: float) -> Saving:
-    """Where the curve last comes down through `goal`, between its points on log-log axes."""
-    above = [place for place, error in enumerate(errors) if error >= goal]
+def labels_saved(counts: list[int], losses: Floats, goal: float) -> Saving:
+    """Where the curve last comes down through `goal`, on a logarithmic axis of labels."""
+    above = np.flatnonzero(losses >= goal).tolist()
     if len(counts) < 2 or len(counts) - 1 in above:
-        return Saving(kind="none")
+        return Saving("none")
     if not above:
-        return Saving(kind="more than", labels=counts[0], share=1 - counts[0] / counts[-1])
+        return Saving("more than", counts[0], 1 - counts[0] / counts[-1])
     ends = [above[-1] + 1, above[-1]]
-    labels = round(np.exp(np.interp(np.log(goal), np.log(errors)[ends], np.log(counts)[ends])))
-    return Saving(kind="about", labels=labels, share=1 - labels / counts[-1])
+    labels = round(np.exp(np.interp(goal, losses[ends], np.log(counts)[ends])))
+    return Saving("about", labels, 1 - labels / counts[-1])

@@ -1,4 +1,4 @@
-"""`labelwise backtest`: whole studies on a labelled file, judged on rows that they never saw."""
+"""`labelwise backtest`: whole studies on a labelled file, beside studies on random labels."""
 
 import tempfile
 from collections.abc import Iterator
@@ -14,11 +14,12 @@ from labelwise.numerics.analysis.assessment import FEWEST_LABELS
 from labelwise.numerics.errors import InputError
 from labelwise.storage.records import replacing
 from labelwise.storage.study.folder import Study
-from labelwise.storage.study.settings import Settings, updated
-from labelwise.storage.tables import frame_table, to_raw
+from labelwise.storage.study.settings import GOAL_OPTIONS, Settings, updated
 from labelwise.tasks.backtest.comparison import RANDOM, Backtest, compare, curve_of, label_counts
 from labelwise.tasks.backtest.data import Labelled, Split, read_labelled
-from labelwise.tasks.backtest.summary import describe_backtest, draw_backtest
+from labelwise.tasks.backtest.measures import measure_of
+from labelwise.tasks.backtest.measures.base import Measure
+from labelwise.tasks.backtest.summary import backtest_json, describe_backtest, draw_backtest
 from labelwise.tasks.model.families import family_of
 from labelwise.tasks.pipeline.direct import buy_labels
 from labelwise.tasks.pipeline.stages import Stages
@@ -27,11 +28,12 @@ from labelwise.tasks.runtime.job import InMemory, Job
 from labelwise.tasks.runtime.monitor import ConsoleMonitor, Monitor
 from labelwise.tasks.runtime.session import running
 
-_METHOD = {"family", "degree", "basis", "workdir", "rounds", "activation", "width"}
+_METHOD = {
+    *("target", "bounds", "log", "classes", "curve", *GOAL_OPTIONS),
+    *("family", "degree", "basis", "workdir", "rounds", "batch", "activation", "width"),
+}
 _PLOT_KINDS = ("png", "svg", "pdf")
 _FEWEST_TEST_ROWS = 10
-# Errors below this share of the target's spread are rounding, and count as equal.
-_EXACT = 1e-9
 
 
 def run_backtest(options: dict[str, Any], *, seeds: int, plot: Path, as_json: bool) -> None:
@@ -41,7 +43,7 @@ def run_backtest(options: dict[str, Any], *, seeds: int, plot: Path, as_json: bo
         raise InputError(f"Cannot draw to {plot}. Give --out a .png, .svg or .pdf file.")
     result = backtest(updated(None, options), seeds=seeds, monitor=ConsoleMonitor())
     # Printed first, so that a plot that cannot be written does not cost the results.
-    print(result.model_dump_json(indent=1) if as_json else describe_backtest(result), flush=True)
+    print(backtest_json(result) if as_json else describe_backtest(result), flush=True)
     with replacing(plot) as file:
         file.write(draw_backtest(result, kind))
     if not as_json:
@@ -49,50 +51,66 @@ def run_backtest(options: dict[str, Any], *, seeds: int, plot: Path, as_json: bo
 
 
 def backtest(settings: Settings, *, seeds: int, monitor: Monitor) -> Backtest:
-    budget = _checked_budget(settings)
+    budget, kind = _checked_budget(settings), measure_of(settings)
     data = read_labelled(settings, monitor)
-    if budget > data.pool_rows or data.test_rows < _FEWEST_TEST_ROWS:
-        raise InputError(
-            f"A fifth of the {len(data.labels):,} labelled rows is held out for testing, which "
-            f"leaves {data.pool_rows:,} to choose from. Give at least {5 * _FEWEST_TEST_ROWS} "
-            "rows, and a --budget no larger than what is left."
-        )
-    splits = {seed: data.split(seed) for seed in range(settings.seed, settings.seed + seeds)}
+    measure, test_rows = kind(settings, data), data.rows // 5 * kind.holds_out
+    measure.check()
+    _check_size(budget, data.rows, test_rows, holds_out=kind.holds_out)
+    numbers = range(settings.seed, settings.seed + seeds)
+    splits = {seed: data.split(seed, test_rows) for seed in numbers}
     with computing() as compute:
         shared, dimension = _shared_options(settings, data, splits[settings.seed])
-        counts, samplers = label_counts(budget, dimension), _samplers(settings)
+        counts, samplers = label_counts(budget, dimension, settings.batch), _samplers(settings)
         trials = [
             _Trial(splits[seed], shared | {"sampler": sampler, "budget": count, "seed": seed})
             for sampler, count, seed in product(["uniform", *samplers], counts, splits)
         ]
-        errors: list[float] = []
+        scores: list[dict[str, float]] = []
         with monitor.bar("Running studies", len(trials)) as advance:
 
-            def take(error: float) -> None:
-                errors.append(error)
+            def take(score: dict[str, float]) -> None:
+                scores.append(score)
                 advance(1)
 
-            compute.each(_Trial.test_error, trials, take)
-    floored = np.maximum(errors, _EXACT * data.labels.std())
-    random, *chosen = floored.reshape(-1, len(counts), seeds)
+            compute.each(lambda trial: trial.score(measure), trials, take)
+    table = np.reshape(
+        [list(each.values()) for each in scores], (len(samplers) + 1, len(counts), seeds, -1)
+    )
+    random, *chosen = (
+        curve_of(kind, dict(zip(scores[0], np.moveaxis(part, 2, 0), strict=True))) for part in table
+    )
     return Backtest(
-        target=data.target,
+        measure=kind,
+        title=measure.title,
+        target=", ".join(settings.target),
         family=settings.basis or shared["family"],
         degree=shared["degree"],
-        pool_rows=data.pool_rows,
-        test_rows=data.test_rows,
+        pool_rows=data.rows - test_rows,
+        test_rows=test_rows,
         seeds=list(splits),
         labels=counts,
-        random=curve_of(random),
+        random=random,
         samplers={
-            name: compare(counts, own, random) for name, own in zip(samplers, chosen, strict=True)
+            name: compare(kind, counts, own, random)
+            for name, own in zip(samplers, chosen, strict=True)
         },
     )
 
 
+def _check_size(budget: int, rows: int, test_rows: int, *, holds_out: bool) -> None:
+    if holds_out and (budget > rows - test_rows or test_rows < _FEWEST_TEST_ROWS):
+        raise InputError(
+            f"A fifth of the {rows:,} labelled rows is held out for testing, which leaves "
+            f"{rows - test_rows:,} to choose from. Give at least {5 * _FEWEST_TEST_ROWS} rows, and "
+            "a --budget no larger than what is left."
+        )
+    if budget > rows:
+        raise InputError(f"The file has only {rows:,} labelled rows. Give a smaller --budget.")
+
+
 def _checked_budget(settings: Settings) -> int:
-    if len(settings.target) != 1:
-        raise InputError("A backtest is for one target. Name it with --target NAME, once.")
+    if not settings.target:
+        raise InputError("A backtest needs a target. Name it with --target NAME, or give a goal.")
     if settings.cost or (settings.budget or 0) < FEWEST_LABELS:
         raise InputError(
             f"A backtest counts labels. Give --budget {FEWEST_LABELS} or more, and no cost column."
@@ -105,7 +123,7 @@ def _checked_budget(settings: Settings) -> int:
 
 
 def _samplers(settings: Settings) -> list[str]:
-    others = ["bss", "leverage"] if family_of(settings).is_fixed else []
+    others = ["bss", "leverage"] if family_of(settings).is_fixed and not settings.has_goal else []
     return list(dict.fromkeys([settings.sampler, *others]))
 
 
@@ -114,12 +132,14 @@ def _shared_options(settings: Settings, data: Labelled, split: Split) -> tuple[d
 
     The family is settled at the full budget, so that all samplers and counts fit the same one.
     """
+    plain = [column for column in data.columns if not column.block]
     options = settings.model_dump(include=_METHOD) | {
-        "target": data.target,
-        "features": [column.name for column in data.columns],
-        "categorical": [column.name for column in data.columns if column.kind == "category"],
-        "numeric": [column.name for column in data.columns if column.kind == "number"],
+        "features": data.inputs.column_names,
+        "categorical": [column.name for column in plain if column.kind == "category"],
+        "numeric": [column.name for column in plain if column.kind == "number"],
     }
+    if settings.family != "network":  # it would shape only the recovered network, which is unused
+        options["width"] = 1
     if not family_of(settings).is_fixed:
         return options, 0
     if settings.family == "auto" and not settings.basis:
@@ -146,20 +166,14 @@ class _Trial:
 
     @contextmanager
     def job(self) -> Iterator[Job]:
-        given = InMemory(self.split.pool, lambda rows: self.split.pool_labels[rows])
+        labels = self.split.pool_labels.items()
+        given = InMemory(self.split.pool, lambda rows: {name: y[rows] for name, y in labels})
         with tempfile.TemporaryDirectory("-labelwise") as folder:
             study = Study(Path(folder) / "study")
             with running(study, self.options) as settings:
                 yield Job(study, settings, Compute(), _Quiet(), given)
 
-    def test_error(self) -> float:
-        """Run the study's own stages, with a prediction in place of the network's recovery."""
+    def score(self, measure: Measure) -> dict[str, float]:
         with self.job() as job:
             stages = Stages(job)
-            stages.fit_model(buy_labels(stages), final=True)
-        assert stages.fit is not None
-        pool, (fitted,) = stages.pool, stages.fit.targets.values()
-        batches = frame_table(self.split.test).batches()
-        raw = np.concatenate([to_raw(pool.schema, batch, grow=False) for batch in batches])
-        predictions = fitted.scale.inverse(stages.fitter.predict(fitted.predictor, raw))
-        return float(np.sqrt(np.mean((predictions - self.split.test_labels) ** 2)))
+            return measure.score(stages, buy_labels(stages), self.split)

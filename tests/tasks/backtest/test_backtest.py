@@ -3,9 +3,11 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from support import Recorder, command_line, make_pool, save
+from support import Recorder, make_pool, save
+from typer.testing import CliRunner
 
 import labelwise
+from labelwise.cli import app
 from labelwise.storage.study.settings import Settings
 from labelwise.tasks.backtest import data as backtest_data
 from labelwise.tasks.backtest.comparison import (
@@ -16,6 +18,7 @@ from labelwise.tasks.backtest.comparison import (
     labels_saved,
 )
 from labelwise.tasks.backtest.data import read_labelled
+from labelwise.tasks.backtest.measures.rmse import HeldOutRmse
 from labelwise.tasks.backtest.summary import describe_backtest
 from labelwise.tasks.backtest.trials import backtest, run_backtest
 
@@ -26,8 +29,11 @@ RANDOM = np.outer(np.array(COUNTS) ** -0.5, [1.0, 2.0, 0.7])
 
 def judged(factors):
     seeds = len(factors)
-    comparison = compare(COUNTS, RANDOM[:, :seeds] * factors, RANDOM[:, :seeds])
+    random, own = (curve_of(HeldOutRmse, {"rmse": RANDOM[:, :seeds] * f}) for f in (1, factors))
+    comparison = compare(HeldOutRmse, COUNTS, own, random)
     result = Backtest(
+        measure=HeldOutRmse,
+        title="Test RMSE of y",
         target="y",
         family="auto",
         degree=None,
@@ -35,7 +41,7 @@ def judged(factors):
         test_rows=200,
         seeds=list(range(seeds)),
         labels=COUNTS,
-        random=curve_of(RANDOM[:, :seeds]),
+        random=random,
         samplers={"auto": comparison},
     )
     return comparison, describe_backtest(result)
@@ -60,7 +66,7 @@ def test_wins_ties_and_losses_are_told_apart(factors, verdict, words):
 
 
 def test_a_lucky_dip_is_no_saving():
-    assert 100 < labels_saved(COUNTS, [3, 0.9, 1.1, 0.8], goal=1).labels < 200
+    assert 100 < labels_saved(COUNTS, np.array([3, 0.9, 1.1, 0.8]), goal=1).labels < 200
 
 
 def test_label_counts_end_at_the_budget_and_cover_the_basis():
@@ -68,6 +74,7 @@ def test_label_counts_end_at_the_budget_and_cover_the_basis():
     assert label_counts(256, 50)[0] == 100
     assert label_counts(60, 50)[0] == 55
     assert label_counts(50, 50) == [50]
+    assert label_counts(100, 0, batch=12) == [12, 24, 60, 100]
 
 
 def test_each_point_is_what_learn_gives(tmp_path):
@@ -77,27 +84,30 @@ def test_each_point_is_what_learn_gives(tmp_path):
     settings = Settings(pool=file, target="y", budget=16, family="kernel", rounds=2, seed=3)
     result = backtest(settings, seeds=1, monitor=Recorder())
     data = read_labelled(settings, Recorder())
-    read = data.inputs.to_pandas().assign(y=data.labels)[frame.columns]
+    read = data.inputs.to_pandas().assign(**data.labels)[frame.columns]
     pd.testing.assert_frame_equal(read.astype(frame.dtypes), frame)
-    split = data.split(3)
-    assert not set(split.pool_labels) & set(split.test_labels)
+    split = data.split(3, result.test_rows)
+    assert not set(split.pool_labels["y"]) & set(split.test_labels["y"])
     for sampler, curve in {"uniform": result.random, **result.samplers}.items():
         options = {"budget": 16, "family": "kernel", "rounds": 2, "seed": 3, "width": 1}
-        model = labelwise.learn(split.pool, split.pool_labels.take, sampler=sampler, **options)
-        errors = model.predict(split.test) - split.test_labels
-        assert curve.rmse[-1] == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-6)
+        model = labelwise.learn(split.pool, split.pool_labels["y"].take, sampler=sampler, **options)
+        errors = model.predict(split.test) - split.test_labels["y"]
+        assert curve.scores[-1] == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-6)
 
 
-def test_the_command_on_a_pool_where_random_labels_miss_a_rare_kind(tmp_path):
+def test_the_command_on_a_pool_where_random_labels_miss_a_rare_kind(tmp_path, monkeypatch):
     frame = make_pool(3000)[["a", "kind", "y"]]
     frame["kind"] = np.where(np.arange(3000) % 150 == 0, "rare", "usual")
     frame["y"] = frame["a"] + 100 * (frame["kind"] == "rare") + frame["y"] / 100
     frame.loc[1:5, "y"] = np.nan
     options = ["--target", "y", "--budget", "16", "--family", "linear", "--seeds", "2", "--json"]
-    done = command_line("backtest", save(frame, tmp_path / "rows.csv"), *options, cwd=tmp_path)
+    monkeypatch.chdir(tmp_path)
+    save(frame, tmp_path / "rows.csv")
+    done = CliRunner().invoke(app, ["backtest", "rows.csv", *options], catch_exceptions=False)
     result = json.loads(done.stdout)
     assert list(result["samplers"]) == ["auto", "bss", "leverage"]
     assert all(each["ratio"][-1] < 0.5 for each in result["samplers"].values())
+    assert np.shape(result["random"]["rmse_by_seed"]) == (len(result["random"]["rmse"]), 2)
     assert "5 of 3,000 rows have no y" in done.stderr
     assert (tmp_path / "backtest.png").read_bytes().startswith(b"\x89PNG")
 
@@ -110,8 +120,10 @@ def test_a_long_file_is_sampled_throughout(tmp_path, monkeypatch):
     monitor = Recorder()
     data = read_labelled(Settings(pool=str(tmp_path), target="y", budget=20), monitor)
     assert "A random 1,000 of the 6,000 labelled rows are used." in monitor.notices
-    np.testing.assert_array_equal(data.inputs["x"], -data.labels)
-    assert np.histogram(-data.labels, [0, 2000, 4000, 6000])[0] == pytest.approx([333] * 3, abs=60)
+    np.testing.assert_array_equal(data.inputs["x"], -data.labels["y"])
+    assert np.histogram(-data.labels["y"], [0, 2000, 4000, 6000])[0] == pytest.approx(
+        [333] * 3, abs=60
+    )
 
 
 @pytest.mark.parametrize(
@@ -124,6 +136,9 @@ def test_a_long_file_is_sampled_throughout(tmp_path, monkeypatch):
         ({"budget": 81}, "p.png", "leaves 80 to choose from"),
         ({"degree": 5}, "p.png", "below the basis size"),
         ({"sampler": "uniform"}, "p.png", "baseline itself"),
+        ({"find": "y > 99"}, "p.png", "No row of the file has y > 99"),
+        ({"maximize": "y", "require": "y > 99"}, "p.png", "No row of the file meets"),
+        ({"maximize": "y", "budget": 101}, "p.png", "only 100 labelled rows"),
         ({}, "p.csv", "Give --out a .png"),
     ],
 )
