@@ -20,7 +20,8 @@ def export(
     Args:
         source: a model, or a study's folder.
         out: the file to write, whose ending gives its format.
-        what: the recovered "network" (.npz or .onnx), or the fitted "model" itself (.onnx).
+        what: the recovered "network" (.npz or .onnx), the fitted "model" itself (.onnx), or a
+            study's "labels" (.csv, .tsv, .xlsx or .parquet).
         target: the one to write, if there are several. A network's file holds only one.
     """
     held = source._stored if isinstance(source, Model) else Study(source)

@@ -28,6 +28,7 @@ from labelwise.storage.study.settings import (
     scaled_targets_in,
     targets_named_in,
 )
+from labelwise.tasks.labels.unsaved import UnsavedError
 from labelwise.tasks.model.observations import stored_observations
 from labelwise.tasks.model.prediction import open_model
 from labelwise.tasks.pipeline.direct import run_stages, select_only
@@ -175,7 +176,7 @@ def _temporary_study() -> Iterator[str]:
     try:
         yield folder
     except BaseException as error:
-        if Study(folder).ledger.read().values:
+        if isinstance(error, UnsavedError) or Study(folder).ledger.read().values:
             error.add_note(f"The labels so far are kept. To go on, pass study={folder!r}.")
         else:
             shutil.rmtree(folder, ignore_errors=True)

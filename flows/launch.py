@@ -90,8 +90,7 @@ def _note_if_idle(job: "Job", inputs: str) -> None:
     if status.model_is_stale or is_waiting != bool(status.labels.pending):
         return
     with suppress(LabelwiseError):
-        if is_waiting:
-            stages = Stages(replace(job, settings=study.manifest().settings, monitor=last_look))
-            stages.take_in_labels(stages.read_pool())
+        stages = Stages(replace(job, settings=study.manifest().settings, monitor=last_look))
+        stages.take_in_labels(stages.read_pool())
         if not last_look.notices and study.report_path.exists():
             idle.note_idle(study, stamp)

@@ -69,6 +69,8 @@ SIMULATOR = {
 }
 PEOPLE = {
     "show": _Option(_NAMES, "NAMES", "The columns that people see, on the sheet and the page."),
+    "sheet_format": _Option(str, "FORMAT", "Write the sheet as csv (the default) or xlsx."),
+    "detection_limit": _Option(_NAMES, "'NAME=X'", "A label of n.d. means below this value."),
 }
 METHOD = {
     "family": _Option(str, "NAME", "auto (the default), linear, polynomial, network or kernel."),

@@ -4,8 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from labelwise.numerics.errors import InputError
 from labelwise.storage.study.folder import Study
+from labelwise.storage.study.outputs import check_output
 from labelwise.storage.study.settings import Settings, updated
 from labelwise.tasks.model.beliefs import ProbabilityColumns
 from labelwise.tasks.model.prediction import open_model, predict_file, predict_pool
@@ -21,8 +21,7 @@ def write_predictions(
 ) -> None:
     study, monitor = Study(folder), ConsoleMonitor()
     model, settings = replace(open_model(study), by_network=network), study.manifest().settings
-    if out.resolve() in (study.sheet_path.resolve(), Path(file or settings.pool or "").resolve()):
-        raise InputError(f"--out {out} would overwrite an input. Give another name.")
+    check_output(out, study, file)
     if status_of(study).model_is_stale:
         monitor.notice("Labels have come since this model was fitted; `labelwise run` refits it.")
     given = updated(Settings(missing=settings.missing), options)

@@ -64,14 +64,14 @@ def export(
     study: StudyPath,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The file; its ending is its format.")],
     what: Annotated[
-        Literal["network", "model"],
-        typer.Option(help="The recovered network (.npz, .onnx) or the fitted model (.onnx)."),
+        Literal["network", "model", "labels"],
+        typer.Option(help="The network (.npz, .onnx), the fitted model (.onnx) or the labels."),
     ] = "network",
     target: Annotated[
         str | None, typer.Option(metavar="NAME", help="Which target, if there are several.")
     ] = None,
 ) -> None:
-    """Write the network or the model, to use without labelwise."""
+    """Write the network, the model or the labels, to use without labelwise."""
     from labelwise.storage.study.folder import Study
     from labelwise.tasks.export import files
 

@@ -70,6 +70,8 @@ class PoolRecord(BaseModel):
     recipe: str = ""
     generation: int = 0
     checksums: list[int] = []
+    # Names the columns' kinds and levels. Format 1 has none, until they change.
+    kinds_key: str = ""
     features: list[Feature] = []
     # The features that the encoding has no use for, and why.
     unused: dict[str, str] = {}
@@ -77,7 +79,8 @@ class PoolRecord(BaseModel):
 
     @property
     def key(self) -> str:
-        return key_of(self.checksums, self.has_cost, [feature.name for feature in self.features])
+        names = [feature.name for feature in self.features]
+        return key_of(self.checksums, self.has_cost, names, *filter(None, [self.kinds_key]))
 
     @property
     def remarks(self) -> list[str]:

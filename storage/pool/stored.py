@@ -1,11 +1,13 @@
 """A study's pool: its values in Zarr, its encoding, a uniform sample, and its cells as written."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from labelwise.numerics.arrays import Floats, Ints
 from labelwise.numerics.features.encoding import Encoding
@@ -91,16 +93,44 @@ def typed_cells(columns: Sequence[Column], raw: Floats) -> dict[str, Cell]:
 
 
 def raw_row(columns: Sequence[Column], cells: dict[str, Cell]) -> list[float]:
-    """The inverse of `typed_cells`. A cell that does not fit its column is missing."""
+    """The inverse of `typed_cells`, also for a column whose kind has changed since.
+
+    A cell that does not fit its column is missing.
+    """
 
     def raw(column: Column, cell: Cell) -> float:
+        if cell is None:
+            return np.nan
         if column.kind == "category":
-            return column.levels.index(str(cell)) if cell in column.levels else np.nan
-        if column.kind == "date" and isinstance(cell, str):
-            return (datetime.fromisoformat(cell) - _EPOCH) / timedelta(days=1)
-        return cell if isinstance(cell, float) else np.nan
+            level = cell_text(cell)
+            return column.levels.index(level) if level in column.levels else np.nan
+        if isinstance(cell, float):
+            return cell
+        with suppress(ValueError):
+            if column.kind == "date":
+                return (datetime.fromisoformat(cell) - _EPOCH) / timedelta(days=1)
+            return float(cell)
+        return np.nan
 
     return [raw(column, cells.get(column.name)) for column in columns]
+
+
+def input_arrays(columns: Sequence[Column], raw: Floats) -> dict[str, pa.Array]:
+    """Raw rows as columns of numbers, level names and times, for a table that is written."""
+    arrays = {}
+    for column, values in zip(columns, raw.T, strict=False):
+        missing = np.isnan(values) | ((values < 0) & (column.kind == "category"))
+        if column.kind == "number":
+            arrays[column.name] = pa.array(np.ascontiguousarray(values), mask=missing)
+            continue
+        ticks = np.where(missing, 0, values) * (86_400_000 if column.kind == "date" else 1)
+        whole = pa.array(ticks.round().astype(np.int64), mask=missing)
+        arrays[column.name] = (
+            whole.cast(pa.timestamp("ms"))
+            if column.kind == "date"
+            else pa.array(column.levels, pa.string()).take(whole)
+        )
+    return arrays
 
 
 def cell_text(cell: Cell, decimal: str = ".") -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
@@ -16,6 +16,8 @@ Value = FiniteFloat | str | list[FiniteFloat]
 Measured = Value | Censored
 # A pool position, or the name of a row outside the pool.
 Place = int | str
+# A fit squares its labels more than once, and anything larger overflows.
+LARGEST_LABEL = 1e60
 
 
 class Entry(BaseModel, frozen=True):
@@ -73,13 +75,19 @@ def face_value(measured: Measured) -> Value:
     return measured.limit if isinstance(measured, Censored) else measured
 
 
+def is_too_large(measured: Measured) -> bool:
+    value = face_value(measured)
+    numbers = value if isinstance(value, list) else [value]
+    return any(isinstance(number, float) and abs(number) > LARGEST_LABEL for number in numbers)
+
+
 @dataclass(frozen=True)
 class Measurement:
     """One replicate of one row. `labels` is empty once they have all been withdrawn."""
 
     labels: dict[str, Measured] = field(default_factory=dict)
     inputs: dict[str, Cell] = field(default_factory=dict)
-    # The entries that gave it labels, and the (target, label) pairs that were withdrawn.
+    # The entries that gave it labels or took them away, and the (target, label) pairs taken.
     history: tuple[Entry, ...] = ()
     withdrawn: tuple[tuple[str, Measured], ...] = ()
 
@@ -88,15 +96,12 @@ class Measurement:
         history = (*self.history, entry)
         return Measurement(self.labels | entry.measured, inputs, history, self.withdrawn)
 
-    def without(self, targets: Iterable[str]) -> "Measurement":
+    def without(self, entry: Entry) -> "Measurement":
+        targets = entry.targets or self.labels
         gone = {name: self.labels[name] for name in targets if name in self.labels}
         kept = {name: label for name, label in self.labels.items() if name not in gone}
-        return replace(
-            self,
-            labels=kept,
-            inputs=self.inputs if kept or self.history[0].row is None else {},
-            withdrawn=(*self.withdrawn, *gone.items()),
-        )
+        inputs = self.inputs if kept or entry.row is None else {}
+        return Measurement(kept, inputs, (*self.history, entry), (*self.withdrawn, *gone.items()))
 
 
 def summary(measurements: Iterable[Measurement]) -> dict[str, Value]:
@@ -145,7 +150,7 @@ class Labels:
             held[number] = held.get(number, Measurement()).with_label(entry)
         for number, each in held.items() if entry.kind == "withdrawn" else ():
             if entry.replicate in (None, number):
-                held[number] = each.without(entry.targets or each.labels)
+                held[number] = each.without(entry)
         self.measurements[entry.place] = dict(sorted(held.items()))
         summaries: dict[Any, dict[str, Value]] = self.outside if entry.row is None else self.values
         summaries[entry.place] = summary(self.measurements[entry.place].values())

@@ -35,6 +35,8 @@ class Manifest(BaseModel):
     pool_location: str | None = None
     # The pool's size when --allowance last raised the budget.
     granted_rows: int = 0
+    # What shows that the pool is still the same, should its own record be lost.
+    pool_fingerprints: list[str] = []
 
 
 class LastRun(BaseModel):
@@ -114,11 +116,15 @@ class Study:
         self.fits_folder = self.path / "fits"
         self.model_path = self.path / "model.npz"
         self.sheet_path = self.path / "to-label.csv"
+        self.sheets_seen_path = self.path / "sheets.json"
         self.report_path = self.path / "report.html"
         self._round_tally = Tally(self.path / "rounds.count")
         self._withdrawn_path = self.path / "withdrawn.json"
         self._holder_path = self.path / "run.holder"
         self._lock_path = self.path / "run.lock"
+
+    def sheet_as(self, sheet_format: str) -> Path:
+        return self.sheet_path.with_suffix(f".{sheet_format}")
 
     def exists(self) -> bool:
         return self.manifest_path.is_file()
@@ -130,7 +136,7 @@ class Study:
         records = ["study.json", "pool.json", "state.json", "pinned.json", "withdrawn.json"]
         ledger = ["ledger.jsonl", "ledger.torn", "ledger.count", "rounds.count"]
         locks = ["run.lock", "run.holder", "ledger.lock"]
-        sheets = ["to-label.csv", "to-label.xlsx"]
+        sheets = ["to-label.csv", "to-label.xlsx", "sheets.json"]
         results = ["model.npz", "answer.json", "report.html"]
         return [*folders, *records, *ledger, *results, *sheets, *locks]
 

@@ -13,6 +13,7 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_v
 
 from labelwise.numerics.errors import InputError, suggest
 from labelwise.numerics.features.bounds import parse_bounds
+from labelwise.numerics.features.censoring import parse_detection_limits
 from labelwise.numerics.features.target_scale import TargetScale
 from labelwise.numerics.goals.question import Question, parse_question
 from labelwise.numerics.models.network import Activation
@@ -112,6 +113,8 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     submit: Literal["slurm"] | None = None
 
     show: Names = ()
+    sheet_format: Literal["csv", "xlsx"] = "csv"
+    detection_limit: Annotated[tuple[str, ...], BeforeValidator(_as_bounds)] = ()
 
     family: Family = "auto"
     degree: Count | None = None
@@ -164,6 +167,10 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
         numeric = [*self.question.targets, *scaled_targets_in(vars(self))]
         return kinds_of(self.target, self.classes, self.curve, numeric)
 
+    @property
+    def detection_limits(self) -> dict[str, float]:
+        return parse_detection_limits(self.detection_limit, self.target)
+
     def scale_of(self, target: str) -> TargetScale:
         """What the user has said that a target can be."""
         ends = parse_bounds(self.bounds, self.target).get(target, ())
@@ -176,6 +183,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
             if len(given) > 1:
                 raise ValueError(f"{' and '.join(given)} exclude each other. Give one of them.")
         self._check_targets()
+        parse_detection_limits(self.detection_limit, self.target)
         for broken, message in self._rules():
             if broken:
                 raise ValueError(message)

@@ -1,6 +1,7 @@
 """A table of any format, streamed in batches whose cells read as text, numbers or dates."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -108,6 +109,10 @@ class Batch:
 
     def head(self, rows: int) -> "Batch":
         return Batch(self.table, self._chunk.cut(0, rows), self.notation)
+
+    def with_text(self, name: str, text: list[str]) -> "Batch":
+        cells = self.cells.set_column(self.cells.schema.get_field_index(name), name, pa.array(text))
+        return Batch(self.table, replace(self._chunk, cells=cells), self.notation)
 
     def text(self, name: str) -> pa.Array:
         """The cells as they would have been typed, with empty text (never null) for no value."""

@@ -175,6 +175,7 @@ class _Workbook:
     def finish(self) -> None:
         from openpyxl import Workbook
         from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+        from openpyxl.utils import get_column_letter
 
         book = Workbook(write_only=True)
         sheet = book.create_sheet("Sheet1")
@@ -190,6 +191,9 @@ class _Workbook:
 
         for index, batch in enumerate(self._batches):
             if index == 0:
+                sheet.freeze_panes = "B2"
+                for place, name in enumerate(batch.schema.names, 1):
+                    sheet.column_dimensions[get_column_letter(place)].width = max(len(name) + 3, 14)
                 sheet.append([cell(name) for name in batch.schema.names])
             for row in zip(*map(_sheet_values, batch.columns), strict=True):
                 sheet.append([cell(value) for value in row])

@@ -14,6 +14,7 @@ from labelwise.numerics.analysis.assessment import FEWEST_LABELS
 from labelwise.numerics.errors import InputError
 from labelwise.storage.records import replacing
 from labelwise.storage.study.folder import Study
+from labelwise.storage.study.outputs import check_output
 from labelwise.storage.study.settings import GOAL_OPTIONS, Settings, updated
 from labelwise.tasks.backtest.comparison import RANDOM, Backtest, compare, curve_of, label_counts
 from labelwise.tasks.backtest.data import Labelled, Split, read_labelled
@@ -41,6 +42,7 @@ def run_backtest(options: dict[str, Any], *, seeds: int, plot: Path, as_json: bo
     kind = plot.suffix.lower().removeprefix(".")
     if kind not in _PLOT_KINDS or plot.is_dir():
         raise InputError(f"Cannot draw to {plot}. Give --out a .png, .svg or .pdf file.")
+    check_output(plot, None, options["pool"])
     result = backtest(updated(None, options), seeds=seeds, monitor=ConsoleMonitor())
     # Printed first, so that a plot that cannot be written does not cost the results.
     print(backtest_json(result) if as_json else describe_backtest(result), flush=True)

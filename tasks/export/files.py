@@ -8,17 +8,20 @@ import numpy as np
 from labelwise.numerics.errors import InputError, suggest
 from labelwise.storage.records import replacing
 from labelwise.storage.study.folder import Study
+from labelwise.storage.study.outputs import check_output
 from labelwise.tasks.export.network_arrays import EXPORT_FORMAT, network_arrays
+from labelwise.tasks.labels.export import export_labels
 from labelwise.tasks.model.prediction import open_model
 from labelwise.tasks.model.stored_model import StoredModel
 from labelwise.tasks.progress.statements import figure
 from labelwise.tasks.progress.status import status_of
 
-What = Literal["network", "model"]
+What = Literal["network", "model", "labels"]
 
 _SUFFIXES: dict[What, tuple[str, ...]] = {
     "network": (".npz", ".onnx"),
     "model": (".onnx",),
+    "labels": (".csv", ".tsv", ".xlsx", ".parquet"),
 }
 
 
@@ -27,10 +30,13 @@ def export(
 ) -> str:
     """The name of `out` gives the format. Returns what was written, in words."""
     _check_destination(out, what)
+    check_output(out, source if isinstance(source, Study) else None)
+    if what == "labels":
+        if isinstance(source, StoredModel):
+            raise InputError("Labels are exported from a study. Give its folder, not the model.")
+        return export_labels(source, out)
     if isinstance(source, StoredModel):
         return _export_model(source, out, what, target)
-    if any(out.resolve().is_relative_to(source.path.resolve() / name) for name in source.parts()):
-        raise InputError(f"--out {out} would overwrite a part of the study. Give another name.")
     said = _export_model(open_model(source), out, what, target)
     if status_of(source).model_is_stale:
         said += "\nLabels have come since this model was fitted; `labelwise run` refits it."

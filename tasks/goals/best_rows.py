@@ -45,7 +45,7 @@ class _Ranking:
         for row, place in zip(measured, leading.tolist(), strict=True):
             labels = zip(self.knowledge.settings.target, training.labels[place], strict=True)
             row.measured = {name: float(value) for name, value in labels if not np.isnan(value)}
-            row.row_id = row.row_id or self._outside_ids[place - len(training.rows)]
+            row.row_id = row.row_id or training.names[place]
         promising, prospects = self._unmeasured()
         return BestRows(
             objectives={
@@ -189,12 +189,3 @@ class _Ranking:
             name: Belief.of(self.optimum.surrogates[name], bounds=(scale.low, scale.high))
             for name, scale in scales.items()
         }
-
-    @property
-    def _outside_ids(self) -> list[str]:
-        """Of the labels from outside the pool, which end the training set."""
-        targets, outside = (
-            set(self.knowledge.settings.target),
-            self.knowledge.progress.labels.outside,
-        )
-        return [name for name, entry in sorted(outside.items()) if entry.values.keys() & targets]

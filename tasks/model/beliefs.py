@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from labelwise.numerics.arrays import Floats, stream, tiles
+from labelwise.numerics.arrays import Floats, Ints, stream, tiles
 from labelwise.numerics.errors import InputError
 from labelwise.numerics.features.encoding import Encoding
 from labelwise.numerics.features.warping import input_warp
@@ -16,7 +16,9 @@ from labelwise.numerics.goals.share import count_draws
 from labelwise.numerics.goals.surrogate import Inputs, Surrogate, fit_surrogate
 from labelwise.storage.study.answer import Estimate, Limit
 from labelwise.tasks.model.observations import Observations, WeightedRows
+from labelwise.tasks.model.readings import filled_in
 from labelwise.tasks.model.stored_model import StoredModel
+from labelwise.tasks.model.training import Readings
 
 _WARP_ROWS = 8192
 _TILE_CELLS = 2**20
@@ -31,7 +33,16 @@ def surrogate_of(
     observations: Observations, encoding: Encoding, inputs: Inputs, target: str
 ) -> Surrogate:
     raw, labels = observations.labelled(target)
-    return fit_surrogate(encoding(raw), labels, inputs)
+    Z, column = encoding(raw), observations.targets.index(target)
+    sides = observations.sides[~np.isnan(observations.labels[:, column]), column]
+
+    def centres(lines: Ints, values: Floats) -> Floats:
+        rough = fit_surrogate(Z[lines], values, inputs)
+        centre = rough.moments(Z)[0]
+        centre[lines] = rough.held_out
+        return rough.inverse(centre)
+
+    return fit_surrogate(Z, filled_in(Readings(np.arange(len(Z)), labels, sides), centres), inputs)
 
 
 class _Judge(NamedTuple):

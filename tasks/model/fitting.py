@@ -15,6 +15,7 @@ from labelwise.storage.records import Arrays, key_of, nest, read_checkpoint, unn
 from labelwise.storage.study.settings import Settings
 from labelwise.tasks.model.families.protocol import Fitter, Parameters
 from labelwise.tasks.model.judging import judge, meets
+from labelwise.tasks.model.readings import fit_readings
 from labelwise.tasks.model.scaling import takes_labels_as_given, target_scale
 from labelwise.tasks.model.suspects import input_warnings, label_warnings, suspect_labels
 from labelwise.tasks.model.training import TrainingSet, training_set
@@ -81,7 +82,8 @@ class Fit:
         }
 
     def meets(self, target_error: float | None) -> bool:
-        return meets((each.assessment for each in self.targets.values()), target_error)
+        has_all = len(self.targets) == self.training.labels.shape[1]
+        return has_all and meets((each.assessment for each in self.targets.values()), target_error)
 
 
 @dataclass(frozen=True)
@@ -195,15 +197,14 @@ class Fitting:
         mass = training.weights[places] / training.weights[places].sum()
         earlier = start.predictor if start else None
         scale = target_scale(self.settings, self.pool, name, training.rows[places], raw, labels)
-        solution = self.fitter.fit(raw, scale.forward(labels), mass, start=earlier, final=final)
-        solution = solution._replace(
-            held_out=scale.inverse(solution.held_out),
-            on_reference=scale.inverse(solution.on_reference),
+        readings = training.readings_on(places, name, labels)
+        solution, labels, single = fit_readings(
+            self.fitter, raw, readings, mass, scale, start=earlier, final=final
         )
         failed = self.work.compute.gather(
             self.pool.array, np.array(sorted(self.progress.failed), int)
         )
-        assessment = judge(self.pool, raw, labels, mass, solution, failed=failed, scale=scale)
+        assessment = judge(self.pool, raw, single, mass, solution, failed=failed, scale=scale)
         return TargetFit(solution.parameters, assessment, labels, solution.held_out)
 
     @property

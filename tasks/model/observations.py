@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from labelwise.numerics.arrays import Floats
+from labelwise.numerics.arrays import Floats, Ints
 from labelwise.storage.pool.record import read_pool_record
 from labelwise.storage.pool.stored import Pool, open_pool
 from labelwise.storage.records import Arrays, nest, unnest
@@ -41,6 +41,8 @@ class Observations:
     inside: int
     sample: Floats
     pool_rows: int
+    # Like `labels`: -1 where the truth lies below the label, 1 where above, and 0 if it is exact.
+    sides: Ints
     census: dict[str, WeightedRows] = field(default_factory=dict)
 
     @classmethod
@@ -48,7 +50,8 @@ class Observations:
         width = training.raw.shape[1]
         sample = pool.sample[: max(_FEWEST_ROWS, SAMPLE_CELLS // width), :width]
         inside = int((training.rows >= 0).sum())
-        return cls(training.raw, training.labels, list(targets), inside, sample, pool.rows)
+        sides = training.sides(targets)
+        return cls(training.raw, training.labels, list(targets), inside, sample, pool.rows, sides)
 
     def labelled(self, target: str) -> tuple[Floats, Floats]:
         """The rows that have a label for the target, and those labels."""
@@ -90,6 +93,7 @@ class Observations:
             inside=int(arrays["inside"]),
             sample=arrays["sample"],
             pool_rows=int(arrays["pool_rows"]),
+            sides=arrays["sides"],
             census={
                 condition: WeightedRows(**unnest(f"census/{place}", arrays))
                 for place, condition in enumerate(arrays["conditions"].tolist())

@@ -13,7 +13,7 @@ import pyarrow as pa
 from labelwise.numerics.arrays import Floats
 from labelwise.numerics.errors import InputError
 from labelwise.storage.pool.array_source import is_numeric_array, open_rows, sliceable, slices
-from labelwise.storage.pool.stored import Pool
+from labelwise.storage.pool.stored import Pool, input_arrays
 from labelwise.storage.study.folder import Study
 from labelwise.storage.tables import (
     Packing,
@@ -141,7 +141,7 @@ def predict_pool(
     monitor: Monitor,
     more: _MoreColumns | None = None,
 ) -> Predicted:
-    """The study's own pool, as row ids and predictions."""
+    """The study's own pool, as row ids, inputs and predictions."""
     if model.schema.columns != pool.schema.columns:
         raise InputError("The model is older than the pool. Refit it with `labelwise run`.")
 
@@ -149,7 +149,8 @@ def predict_pool(
         for span in pool.array.spans():
             rows = np.arange(span.start, span.stop)
             ids = pa.array(pool.row_ids(rows) if pool.record.id_column else rows)
-            yield pa.record_batch([ids], names=["row_id"]), span.read()
+            raw = span.read()
+            yield pa.record_batch({"row_id": ids} | input_arrays(pool.schema.columns, raw)), raw
 
     return _write(model, pieces(), out, None, compute, monitor, more)
 

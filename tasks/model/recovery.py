@@ -62,7 +62,11 @@ def recover_model(
             certificate=certificate,
             guarantee=guarantee,
             basis=fitter.summary(),
-            warnings=[*failure_warnings(work.compute, pool, progress), *fitting.doubts(fit)],
+            warnings=[
+                *progress.lacking,
+                *failure_warnings(work.compute, pool, progress),
+                *fitting.doubts(fit),
+            ],
         ),
         schema=pool.schema,
         columns=pool.record.columns,

@@ -19,6 +19,7 @@ from labelwise.tasks.labels.collect import collect_labels
 from labelwise.tasks.labels.known import take_known_labels
 from labelwise.tasks.labels.sources import label_source
 from labelwise.tasks.labels.sources.sheet import take_in_own_sheet
+from labelwise.tasks.labels.unsaved import take_in_unsaved
 from labelwise.tasks.model.families import family_of
 from labelwise.tasks.model.families.protocol import Family, Fitter
 from labelwise.tasks.model.fitting import Fit, Fitting
@@ -71,6 +72,7 @@ class Stages:
 
     @_repairing
     def take_in_labels(self, pool: Reference) -> Reference:
+        take_in_unsaved(self.job.study, self.job.monitor)
         take_known_labels(self.job, self.pool)
         take_in_own_sheet(self.job.workspace, self.job.settings, self.pool)
         return self._labels()
@@ -125,7 +127,7 @@ class Stages:
     def collect_labels(self, rows: Reference) -> Reference:
         job, progress = self.job, self.progress
         if progress.pending:
-            collect_labels(label_source(job), self.pool, progress, job.study.ledger, job.monitor)
+            collect_labels(label_source(job), self.pool, progress, job.study, job.monitor)
         self.state = "waiting" if self.progress.pending else "done"
         return self._labels()
 
@@ -135,10 +137,15 @@ class Stages:
 
     @_repairing
     def recover_network(self, fit: Reference) -> Reference:
-        assert self.fit is not None
-        fitting = self._fitting()
-        certify = partial(self.strategy.certify_fit, fitting.progress)
-        return Reference("model.npz", recover_model(fitting, self.fit, certify).outcome.key)
+        """Labels that come or change meanwhile are fitted too; if they keep on, it stays stale."""
+        for _ in range(3):
+            fitting = self._fitting()
+            self.fit = fitting.fit(final=True)
+            certify = partial(self.strategy.certify_fit, fitting.progress)
+            outcome = recover_model(fitting, self.fit, certify).outcome
+            if outcome.labels_key == self.progress.key:
+                break
+        return Reference("model.npz", outcome.key)
 
     @_repairing
     def answer_question(self, after: Reference) -> Reference:

@@ -21,6 +21,13 @@ from labelwise.storage.study.settings import Settings
 from labelwise.tasks.model.families import family_of
 from labelwise.tasks.pool.drift import measure_growth
 from labelwise.tasks.pool.generation import GeneratedSource
+from labelwise.tasks.pool.identity import (
+    check_fingerprints,
+    check_ids,
+    check_rows,
+    fingerprints,
+    kinds_key,
+)
 from labelwise.tasks.pool.pinning import inputs_differ, pin_rows, retire_rounds
 from labelwise.tasks.pool.sources import (
     ArraySource,
@@ -82,7 +89,7 @@ def _recipe(settings: Settings) -> str:
 
 def _refresh(job: Job, earlier: PoolRecord | None, stored: Pool | None) -> Pool:
     # Until a row is asked for, nothing depends on the pool staying as it is.
-    bound = earlier if job.study.rounds() or job.study.ledger.read().entries else None
+    bound = earlier if job.study.named_rows() or job.study.ledger.read().entries else None
     source = open_source(job, bound or (stored.record if stored else None))
     files = source.files(digests=False)
     if stored and files and _stamps(files) == _stamps(stored.record.files):
@@ -102,7 +109,10 @@ def _refresh(job: Job, earlier: PoolRecord | None, stored: Pool | None) -> Pool:
     try:
         record = _read_source(job, source, files, generation, bound if same_recipe else None)
         record.files, record.recipe, record.generation = files, _recipe(job.settings), generation
+        record.kinds_key = kinds_key(record, earlier)
         pool = survey(job.workspace, record)
+        if earlier is None:
+            check_fingerprints(job.study, job.settings, pool.record)
         if bound:
             _admit(job, pool, bound, stored, same_recipe=same_recipe)
     except Exception as error:
@@ -153,6 +163,7 @@ def _reading_checkpoint(study: Study, generation: int) -> Path:
 def _located(study: Study, pool: Pool) -> Pool:
     manifest = study.manifest()
     manifest.pool_location = manifest.settings.pool or manifest.settings.inputs
+    manifest.pool_fingerprints = fingerprints(manifest.settings, pool.record)
     study.save(manifest)
     return pool
 
@@ -177,6 +188,9 @@ def _admit(
         raise changed_pool(f"it has {pool.rows:,} rows, and had {bound.rows:,}")
     if (same_recipe or not pool.record.files) and not _starts_with(pool, bound):
         raise changed_pool("some of its values are not the same")
+    if not same_recipe:
+        check_rows(job.study, pool, bound)
+        check_ids(job.study, pool, bound)
     pool.record.growth = list(bound.growth)
     if pool.rows == bound.rows:
         return

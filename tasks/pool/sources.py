@@ -36,6 +36,7 @@ from labelwise.storage.tables import (
     open_table,
     to_raw,
 )
+from labelwise.storage.tables.labels import LabelRules, filled_lines
 from labelwise.tasks.runtime.job import read_options
 from labelwise.tasks.runtime.workspace import Workspace
 
@@ -187,7 +188,7 @@ class TableSource:
                         text = [batch.text(name) for name in record.text_columns]
                         writer.write_batch(pa.record_batch(text, schema=writer.schema))
                     _check_ids(batch, start, record, earlier)
-                    record.rows_with_target += int(self._has_target(batch).sum())
+                    record.rows_with_target += self._with_target(batch)
                     yield raw
                     start += len(batch)
                     advance(len(batch))
@@ -201,12 +202,10 @@ class TableSource:
             )
         return record
 
-    def _has_target(self, batch: Batch) -> Any:
-        filled = np.zeros(len(batch), dtype=bool)
-        if not looks_up_in_pool(self._settings):
-            for target in own_targets(self.table, self._settings):
-                filled |= ~np.isnan(batch.numbers(target))
-        return filled
+    def _with_target(self, batch: Batch) -> int:
+        settings = self._settings
+        targets = [] if looks_up_in_pool(settings) else own_targets(self.table, settings)
+        return len(filled_lines(batch, targets, LabelRules(settings.kinds)))
 
 
 def own_targets(table: Table, settings: Settings) -> list[str]:

@@ -1,8 +1,12 @@
 """Where a study's labels stand, from its rounds and its ledger alone."""
 
+import math
 from dataclasses import dataclass
 
+from labelwise.numerics.features.censoring import Censored
+from labelwise.storage.kinds import Kinds
 from labelwise.storage.records import key_of
+from labelwise.storage.study.entries import Measured
 from labelwise.storage.study.folder import Round, Study
 from labelwise.storage.study.ledger import Labels
 from labelwise.storage.study.outcome import read_outcome
@@ -25,6 +29,7 @@ class Progress:
     spent: float
     # Changes whenever a label arrives or is corrected.
     key: str
+    kinds: Kinds
 
     @property
     def taken(self) -> set[int]:
@@ -36,9 +41,56 @@ class Progress:
         return len(self.bought) + self.known
 
     @property
+    def lacking(self) -> list[str]:
+        """A warning for each target that has no label, although others have."""
+        have = set().union(*self.labels.values.values(), *self.labels.outside.values())
+        return [
+            f"{name} has no label yet, so it has no model. Give its labels with `labelwise label` "
+            "or --known, or raise --budget to ask for it on new rows."
+            for name in self.kinds
+            if name not in have and self.in_hand
+        ]
+
+    @property
+    def notes(self) -> list[str]:
+        """What there is to know of replicates, bounds and edited inputs."""
+        rows = {place: self.labels.standing(place).values() for place in self.labels.measurements}
+        notes = []
+        for name in self.kinds:
+            labels = [[m.labels[name] for m in each if name in m.labels] for each in rows.values()]
+            if repeated := [each for each in labels if len(each) > 1]:
+                notes.append(
+                    f"{len(repeated):,} row(s) have replicates of {name}, "
+                    f"{sum(map(len, repeated)):,} measurements in all{_scatter(repeated)}."
+                )
+            if bounds := [y for each in labels for y in each if isinstance(y, Censored)]:
+                notes.append(
+                    f"{len(bounds):,} label(s) of {name} are bounds, such as {bounds[0]}, and are "
+                    "fitted as lying somewhere beyond their limit."
+                )
+        edited = [m for row in self.labelled for m in rows[row] if m.inputs]
+        if edited:
+            notes.append(
+                f"{len(edited):,} label(s) were measured at other inputs than were asked for, and "
+                f"are fitted there: row {edited[0].history[0].row_id} has an edited "
+                f"{next(iter(edited[0].inputs))}."
+            )
+        return notes
+
+    @property
     def gave_up(self) -> bool:
         """Whether so many rows have failed that replacing more would only waste calls."""
         return len(self.failed) > 50 + 5 * len(self.bought)
+
+
+def _scatter(replicates: list[list[Measured]]) -> str:
+    exact = [[y for y in each if isinstance(y, float)] for each in replicates]
+    exact = [each for each, whole in zip(exact, replicates, strict=True) if each == whole]
+    if not exact:
+        return ""
+    misses = [y - mean for each in exact for mean in [sum(each) / len(each)] for y in each]
+    deviation = math.hypot(*misses) / math.sqrt(len(misses) - len(exact))
+    return f", which put the noise of one measurement at {deviation:.3g} (standard deviation)"
 
 
 def progress_of(study: Study, settings: Settings) -> Progress:
@@ -69,6 +121,7 @@ def progress_of(study: Study, settings: Settings) -> Progress:
         known=len(labelled - bought) + len(outside),
         budget=settings.budget or (rounds[-1].budget if rounds else None),
         spent=spent,
+        kinds=settings.kinds,
         key=key_of(
             [(row, sorted(labels.values[row].items())) for row in sorted(labelled)],
             outside,

@@ -44,6 +44,10 @@ class Status(BaseModel):
     # Whether labels have come or changed since the model was fitted.
     model_is_stale: bool
     answer: Answer | None = None
+    targets: list[str] = []
+    sheet: str = "to-label.csv"
+    # On replicates, bounds and edited inputs.
+    label_notes: list[str] = []
 
 
 def status_of(study: Study) -> Status:
@@ -72,6 +76,9 @@ def status_of(study: Study) -> Status:
         model=outcome,
         model_is_stale=outcome is not None and outcome.labels_key != progress.key,
         answer=answer if answer and answer.question == str(settings.question) else None,
+        targets=list(settings.target),
+        sheet=study.sheet_as(settings.sheet_format).name,
+        label_notes=progress.notes,
     )
 
 
@@ -109,7 +116,7 @@ def describe_next_step(status: Status, *, study: str | None = None) -> str:
         return f"The last run was cut short. {run} goes on from there."
     if status.labels.pending:
         return (
-            f"Fill in the {status.labels.pending:,} blank rows of {study}/to-label.csv, then "
+            f"Fill in the {status.labels.pending:,} blank rows of {study}/{status.sheet}, then "
             f"{run}. Type skip for a row that cannot be labelled."
         )
     if status.state == "waiting" or status.model_is_stale:
@@ -118,7 +125,8 @@ def describe_next_step(status: Status, *, study: str | None = None) -> str:
         return f"The pool is scored. {run} with --target and --budget chooses rows from it."
     goal, verdict = status.target_error, ""
     if goal is not None:
-        verdict = describe_target_error(status.model.targets if status.model else [], goal) + " "
+        fitted = status.model.targets if status.model else []
+        verdict = describe_target_error(fitted * (len(fitted) >= len(status.targets)), goal) + " "
     return (
         f"{verdict}Predict with `labelwise predict {shlex.quote(study)} FILE --out FILE`, or buy "
         "more labels with a larger --budget."
@@ -127,6 +135,7 @@ def describe_next_step(status: Status, *, study: str | None = None) -> str:
 
 def describe(status: Status) -> str:
     lines = [f"Study {Path(status.study).name}: {status.state}.", describe_cost(status)]
+    lines += status.label_notes
     lines += describe_answer(status.answer) if status.answer else []
     if status.model:
         if status.state != "done" or status.model_is_stale:

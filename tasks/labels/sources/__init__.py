@@ -1,5 +1,6 @@
 """Where labels come from. `label_source` is the one place that tells the sources apart."""
 
+from labelwise.tasks.labels.rules import label_rules
 from labelwise.tasks.labels.sources.function import Function
 from labelwise.tasks.labels.sources.lookup import Lookup
 from labelwise.tasks.labels.sources.protocol import LabelSource
@@ -14,7 +15,7 @@ def label_source(job: Job) -> LabelSource:
     if given.oracle is not None:
         are_named = given.targets_named or job.study.ledger.read().entries
         rename = None if are_named else lambda names: job.settle(target=names)
-        function = Function(given.oracle, settings.target, job.compute.blas_threads, rename)
+        function = Function(given.oracle, label_rules(settings), job.compute.blas_threads, rename)
         if takes_values(given.oracle, is_generated=bool(settings.inputs) and given.pool is None):
             return RowFunction(job.workspace, given.oracle, function, given.pool)
         return function

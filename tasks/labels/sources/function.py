@@ -1,28 +1,41 @@
 """Labels from a function in this process, which `learn` calls with a round's pool positions."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from labelwise.numerics.arrays import Floats, Ints
+from labelwise.numerics.arrays import Ints
 from labelwise.numerics.errors import InputError
+from labelwise.storage.kinds import Classes, Curve, LabelError, Number
+from labelwise.storage.kinds.base import plain
 from labelwise.storage.pool.record import PoolRecord
 from labelwise.storage.pool.stored import Pool
-from labelwise.tasks.labels.sources.protocol import Answers, answers_in
+from labelwise.storage.study.entries import Measured
+from labelwise.storage.tables.labels import LabelRules
+from labelwise.storage.tables.values.cells import is_missing
+from labelwise.tasks.labels.sources.protocol import Answer, Answers
+
+# By target: a cell for each row.
+_Columns = dict[str, list[Any]]
 
 
 @dataclass
 class Function:
     oracle: Callable[[Ints], Any]
-    targets: tuple[str, ...]
+    rules: LabelRules
     blas_threads: int | None
     # Given while the oracle's first answer may still show how many targets there are.
     name_targets: Callable[[tuple[str, ...]], None] | None
     name = "oracle"
     can_break_down = False
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return tuple(self.rules.kinds)
 
     def check(self, record: PoolRecord) -> None:
         pass
@@ -30,34 +43,125 @@ class Function:
     def request(self, pool: Pool, rows: Sequence[int]) -> Answers:
         with threadpool_limits(self.blas_threads, "blas"):
             answer = self.oracle(np.array(rows, dtype=np.int64))
-        table = self._table(answer, rows)
-        yield answers_in(table, rows, self.targets, self.name)
-
-    def _table(self, answer: Any, rows: Sequence[int]) -> Floats:
-        """(rows, targets)."""
-        by_name = isinstance(answer, Mapping) or hasattr(answer, "columns")
-        names = [str(name) for name in answer] if by_name else None
         try:
-            columns = [np.asarray(answer[name], float) for name in answer] if names else None
-            table = np.column_stack(columns) if columns else np.asarray(answer, dtype=np.float64)
-        except (TypeError, ValueError) as error:
-            raise InputError(
-                f"The oracle must return numbers, with NaN for none: {error}."
-            ) from None
-        if table.ndim not in (1, 2) or len(table) != len(rows):
-            raise InputError(
-                f"The oracle returned shape {table.shape} for {len(rows)} rows. Return one label, "
-                "or one row of labels, for each position that it is given."
+            columns = self._columns(answer, len(rows))
+        except InputError as error:
+            vars(error).update(rows=list(rows), answer=answer)
+            error.add_note("Its answer is kept in this error's `rows` and `answer`.")
+            raise
+        answers, unknown = [], []
+        for place, row in enumerate(rows):
+            labels, faults = self._labels({name: cells[place] for name, cells in columns.items()})
+            wrong = [faults[name] for name in faults if isinstance(self.rules.kind(name), Classes)]
+            unknown += [f"For row {row}, {fault}" for fault in wrong]
+            cause = next(
+                iter(faults.values()), None if labels else "the oracle gave no value for it"
             )
-        table, targets = table.reshape(len(rows), -1), self.targets
-        if names and set(targets) <= set(names):
-            return table[:, [names.index(target) for target in targets]]
-        if table.shape[1] != len(targets):
+            if labels or not wrong:
+                answers += [Answer(row, each, cause) for each in labels or [{}]]
+        yield answers
+        if unknown:
+            raise InputError("\n".join([*unknown[:20], "The other labels are recorded."]))
+
+    def _labels(self, cells: dict[str, Any]) -> tuple[list[dict[str, Measured]], dict[str, str]]:
+        """A row's replicates, and the fault in each target's cell that is no label."""
+        replicates: dict[int, dict[str, Measured]] = {}
+        faults = {}
+        for target, cell in cells.items():
+            has_several = isinstance(self.rules.kind(target), Number) and _is_list(plain(cell))
+            for number, each in enumerate(_listed(cell) if has_several else [cell]):
+                try:
+                    if (label := self._label(target, each)) is not None:
+                        replicates.setdefault(number, {})[target] = label
+                except LabelError as error:
+                    faults[target] = f"the oracle gave {each!r:.200}, which {error}"
+        return list(replicates.values()), faults
+
+    def _label(self, target: str, cell: Any) -> Measured | None:
+        kind = self.rules.kind(target)
+        if not (isinstance(kind, Number) and isinstance(cell, str)):
+            return kind.parse(cell)
+        if is_missing(cell):
+            return None
+
+        def read(numeral: str) -> float:
+            if (value := Number().parse(numeral)) is None:
+                raise LabelError("is not finite", "Give NaN for a row with no label.")
+            return value
+
+        return self.rules.number(cell, target, read)
+
+    def _columns(self, answer: Any, rows: int) -> _Columns:
+        targets = list(self.rules.kinds)
+        is_curve = len(targets) == 1 and isinstance(self.rules.kind(targets[0]), Curve)
+        named = _by_name(answer)
+        if named and set(targets) <= set(named):
+            found = {target: named[target] for target in targets}
+        elif is_curve and not (named and len(named) == 1):
+            found = {
+                targets[0]: list(zip(*named.values(), strict=False)) if named else _listed(answer)
+            }
+        else:
+            found = self._in_order(list(named.values()) if named else _by_place(answer), named)
+        for cells in found.values():
+            if len(cells) != rows:
+                _refuse_shape(len(cells), rows)
+        return found
+
+    def _in_order(self, columns: list[list[Any]], names: Iterable[str] | None) -> _Columns:
+        if len(columns) != len(self.rules.kinds):
             if self.name_targets is None:
                 raise InputError(
-                    f"The oracle returned {table.shape[1]} labels a row for the targets "
-                    f"{list(targets)}. Return one for each, in that order."
+                    f"The oracle returned {len(columns)} labels a row for the targets "
+                    f"{list(self.rules.kinds)}. Return one for each, in that order."
                 )
-            self.targets = tuple(names or (f"y{n}" for n in range(1, table.shape[1] + 1)))
-            self.name_targets(self.targets)
-        return table
+            targets = tuple(names or (f"y{n}" for n in range(1, len(columns) + 1)))
+            self.name_targets(targets)
+            self.rules = replace(self.rules, kinds=dict.fromkeys(targets, Number()))
+        return dict(zip(self.rules.kinds, columns, strict=True))
+
+
+def _refuse_shape(found: int, rows: int) -> NoReturn:
+    raise InputError(
+        f"The oracle returned shape ({found},) for {rows} rows. Return one label, or one row of "
+        "labels, for each position that it is given."
+    )
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping | set)
+
+
+def _listed(answer: Any) -> list[Any]:
+    cells: Any = answer.to_pylist() if hasattr(answer, "to_pylist") else plain(answer)
+    if hasattr(cells, "__array__") and not isinstance(cells, np.generic):
+        cells = np.asarray(cells).tolist()
+    return list(cells) if _is_list(cells) else []
+
+
+def _by_name(answer: Any) -> _Columns | None:
+    """From a mapping, a data frame, or a list with a mapping for each row."""
+    if isinstance(answer, list | tuple) and any(isinstance(row, Mapping) for row in answer):
+        names = dict.fromkeys(name for row in answer if isinstance(row, Mapping) for name in row)
+        return {
+            str(name): [row.get(name) if isinstance(row, Mapping) else row for row in answer]
+            for name in names
+        }
+    columns = answer if isinstance(answer, Mapping) else getattr(answer, "columns", ())
+    return {str(n): _listed(answer[n]) for n in getattr(answer, "column_names", columns)} or None
+
+
+def _by_place(answer: Any) -> list[list[Any]]:
+    """Among rows of several labels, one that is a single word or NaN fails as a whole."""
+    rows = [_listed(row) if _is_list(plain(row)) else row for row in _listed(answer)]
+    widths = Counter(len(row) for row in rows if isinstance(row, list) and row)
+    if not widths:
+        return [rows]
+    ((width, _),) = widths.most_common(1)
+
+    def cell(row: Any, place: int) -> Any:
+        if isinstance(row, list) and len(row) == width:
+            return row[place]
+        return row if width == 1 or not row or row != row or isinstance(row, str) else repr([row])
+
+    return [[cell(row, place) for row in rows] for place in range(width)]

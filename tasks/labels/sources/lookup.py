@@ -7,15 +7,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from labelwise.numerics.arrays import Floats
 from labelwise.numerics.errors import InputError
 from labelwise.storage.pool.array_source import Rows, open_rows
 from labelwise.storage.pool.record import PoolRecord
 from labelwise.storage.pool.stored import Pool
+from labelwise.storage.study.entries import Measured
 from labelwise.storage.study.folder import Study
 from labelwise.storage.study.settings import Settings
 from labelwise.storage.tables import Batch, ReadOptions, Table
-from labelwise.tasks.labels.sources.protocol import Answers, answers_in
+from labelwise.storage.tables.labels import labels_on
+from labelwise.storage.tables.targets import label_columns
+from labelwise.tasks.labels.rules import label_rules
+from labelwise.tasks.labels.sources.protocol import Answer, Answers
 from labelwise.tasks.pool.sources import ROW_ID, looks_up_in_pool
 from labelwise.tasks.runtime.job import read_options
 from labelwise.tasks.runtime.workspace import Workspace
@@ -32,8 +35,19 @@ class Lookup:
         open_labels(self.work.study, self.settings)
 
     def request(self, pool: Pool, rows: Sequence[int]) -> Answers:
-        table = look_up(self.work, self.settings, pool, rows)
-        yield answers_in(table, rows, self.settings.target, self.name)
+        found = look_up(self.work, self.settings, pool, rows)
+        yield [
+            Answer(row, labels, None if labels else "the labels gave no value for it")
+            for row in rows
+            for labels in _replicates(found.get(row, []))
+        ]
+
+
+def _replicates(lines: list[dict[str, Measured]]) -> list[dict[str, Measured]]:
+    """Lines that agree are one measurement."""
+    merged: dict[str, Measured] = {}
+    agree = all(merged.setdefault(name, y) == y for line in lines for name, y in line.items())
+    return [merged] if agree else lines
 
 
 def other_file_options(settings: Settings) -> ReadOptions:
@@ -45,7 +59,7 @@ def other_file_options(settings: Settings) -> ReadOptions:
 def open_labels(
     study: Study, settings: Settings, first_files: Sequence[str] = ()
 ) -> tuple[Rows, list[str]]:
-    """The table, and its column for each target."""
+    """The table, and the name that it has for each target."""
     rows = open_rows(
         study.locate(str(settings.labels)),
         read_options(settings) if looks_up_in_pool(settings) else other_file_options(settings),
@@ -54,7 +68,9 @@ def open_labels(
     )
     if len(rows.table.columns) == len(settings.target) and not rows.table.has_header:
         return rows, rows.table.columns
-    return rows, [rows.table.find(target) for target in settings.target]
+    for target, kind in settings.kinds.items():
+        label_columns(rows.table, target, kind) or rows.table.find(target)
+    return rows, list(settings.target)
 
 
 def id_column_of(table: Table, pool: Pool) -> str | None:
@@ -62,16 +78,19 @@ def id_column_of(table: Table, pool: Pool) -> str | None:
     return table.find(names[0]) if names else None
 
 
-def look_up(work: Workspace, settings: Settings, pool: Pool, rows: Sequence[int]) -> Floats:
-    """(rows, targets), with NaN where the table has no label."""
+def look_up(
+    work: Workspace, settings: Settings, pool: Pool, rows: Sequence[int]
+) -> dict[int, list[dict[str, Measured]]]:
+    """By row, the labels on each of its lines."""
     in_pool = looks_up_in_pool(settings)
     order = [file.name for file in pool.record.files if file.name and in_pool]
     (table, batches), columns = open_labels(work.study, settings, order)
     key = None if in_pool else id_column_of(table, pool)
     wanted = np.array(rows, dtype=np.int64)
-    labels = np.full((len(rows), len(columns)), np.nan)
+    targets = dict(zip(columns, settings.target, strict=True))
+    rules = label_rules(settings).renamed(targets)
+    labels: dict[int, list[dict[str, Measured]]] = {row: [] for row in rows}
     stems = pa.array([row_id.lstrip("0") for row_id in pool.row_ids(wanted)]) if key else None
-    place_of = {row: place for place, row in enumerate(rows)}
     start = 0
     with work.monitor.bar("Looking up labels", None) as advance:
         for batch in batches:
@@ -80,8 +99,10 @@ def look_up(work: Workspace, settings: Settings, pool: Pool, rows: Sequence[int]
                 found = [(row - start, row) for row in inside.tolist()]
             else:
                 found = _match_ids(batch, key, stems, pool)
-            if found := [(line, place_of[row]) for line, row in found if row in place_of]:
-                _copy_labels(batch, columns, found, labels)
+            if found := [(line, row) for line, row in found if row in labels]:
+                lines = labels_on(batch, np.array([line for line, _ in found]), columns, rules)
+                for (_, row), each in zip(found, lines, strict=True):
+                    labels[row] += [{targets[name]: each[name] for name in each}] if each else []
             start += len(batch)
             advance(len(found))
     if key is None and (start < pool.rows or (start > pool.rows and not in_pool)):
@@ -99,16 +120,3 @@ def _match_ids(batch: Batch, key: str, stems: pa.Array, pool: Pool) -> list[tupl
     known = pool.resolve(spellings) if spellings else {}
     pairs = zip(lines.to_pylist(), spellings, strict=True)
     return [(line, known[spelling]) for line, spelling in pairs if spelling in known]
-
-
-def _copy_labels(
-    batch: Batch, columns: Sequence[str], found: Sequence[tuple[int, int]], labels: Floats
-) -> None:
-    values = np.column_stack([batch.numbers(column) for column in columns])
-    for line, place in found:
-        if (np.abs(labels[place] - values[line]) > 0).any():
-            raise InputError(
-                f"{batch.where(line)} gives another label for an id that stood on an earlier "
-                "line. Keep only the right one."
-            )
-        labels[place] = np.where(np.isnan(values[line]), labels[place], values[line])

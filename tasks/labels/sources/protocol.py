@@ -3,18 +3,19 @@
 from collections.abc import Generator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-import numpy as np
-
-from labelwise.numerics.arrays import Floats
 from labelwise.storage.pool.record import PoolRecord
 from labelwise.storage.pool.stored import Pool
+from labelwise.storage.study.entries import Measured
 
 
 class Answer(NamedTuple):
-    """A row's finite labels by target. With none at all, `error` says why."""
+    """A row's labels by target. With none at all, `error` says why.
+
+    Several answers for one row in the same list are its replicates.
+    """
 
     row: int
-    values: Mapping[str, float]
+    values: Mapping[str, Measured]
     error: str | None
 
 
@@ -36,17 +37,3 @@ class LabelSource(Protocol):
 
     def request(self, pool: Pool, rows: Sequence[int]) -> Answers:
         """Submit the rows, and yield what has come back. A later run asks for the rest again."""
-
-
-def answers_in(
-    table: Floats, rows: Sequence[int], targets: Sequence[str], name: str
-) -> list[Answer]:
-    """`table` is (rows, targets), with NaN for no label."""
-    return [
-        Answer(
-            row,
-            {target: y for target, y in zip(targets, labels, strict=True) if np.isfinite(y)},
-            f"the {name} gave no value for it",
-        )
-        for row, labels in zip(rows, table.tolist(), strict=True)
-    ]

@@ -1,25 +1,31 @@
-"""Labels from people: the sheet that goes out, and taking in what comes back."""
+"""Labels from people: the sheet that goes out, and the sheets that have been put away."""
 
-import math
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from itertools import count
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from pydantic import BaseModel
 
-from labelwise.numerics.errors import InputError
+from labelwise.numerics.errors import InputError, suggest
 from labelwise.storage.pool.record import PoolRecord
 from labelwise.storage.pool.stored import Pool
-from labelwise.storage.study.ledger import Entry, Labels
+from labelwise.storage.records import DamagedError, key_of, read_record, write_record
+from labelwise.storage.study.folder import Study
 from labelwise.storage.study.settings import Settings
-from labelwise.storage.tables import ReadOptions, SheetEntry, open_table, read_sheet, write_sheet
+from labelwise.storage.tables import ReadOptions, open_table, write_sheet
+from labelwise.storage.tables.names import ColumnIndex
+from labelwise.tasks.labels.filled import read_filled, resolver, take_in
+from labelwise.tasks.labels.intake import Intake
+from labelwise.tasks.labels.matching import Origin
 from labelwise.tasks.labels.sources.protocol import Answers
 from labelwise.tasks.pool.sources import ROW_ID
 from labelwise.tasks.runtime.workspace import Workspace
 
 SHEET = "sheet"
-_SHOWN_PROBLEMS = 50
+_FILED = re.compile(r"to-label-(\d+)\.(csv|xlsx)")
 
 
 @dataclass(frozen=True)
@@ -32,181 +38,127 @@ class People:
     can_break_down = False
 
     def check(self, record: PoolRecord) -> None:
-        pass
+        shown_columns(self.settings, record)
 
     def request(self, pool: Pool, rows: Sequence[int]) -> Answers:
         _write_requests(self.work, self.settings, pool, set(rows))
         yield from ()
 
 
-@dataclass
-class Intake:
-    new: int = 0
-    repeated: int = 0
-    unlabelable: int = 0
-    corrections: list[str] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
+class _Seen(BaseModel):
+    """What the current sheet was written to show, and each filed one's size and time when read."""
 
-    def raise_problems(self) -> None:
-        if self.problems:
-            more = len(self.problems) - _SHOWN_PROBLEMS
-            lines = self.problems[:_SHOWN_PROBLEMS] + [f"… and {more:,} more."] * (more > 0)
-            raise InputError(
-                f"{len(self.problems):,} line(s) were not taken in; the others were, and the file "
-                "is as you left it.\n" + "\n".join(lines)
-            )
+    layout: str | None = None
+    stamps: dict[str, tuple[int, int]] = {}
 
 
-def same_label(first: float, second: float) -> bool:
-    """A spreadsheet keeps about ten digits when it saves a number again."""
-    return math.isclose(first, second, rel_tol=1e-9)
+def shown_columns(settings: Settings, record: PoolRecord) -> list[str]:
+    """What people see of a row: the columns of --show in their order, or else all."""
+    index, shown = ColumnIndex(record.columns), list[str]()
+    for text in settings.show:
+        for pattern in [text] if index.matching(text) else filter(None, text.split(",")):
+            if not (found := index.matching(pattern.strip())) and pattern != ROW_ID:
+                raise InputError(
+                    f"--show {pattern!r} names no column of the pool. "
+                    f"{suggest(pattern, record.columns)}"
+                )
+            shown += found
+    return list(dict.fromkeys(shown)) if settings.show else record.columns
 
 
-def take_in(
-    work: Workspace,
-    settings: Settings,
-    pool: Pool,
-    path: Path,
-    *,
-    options: ReadOptions,
-    correct: bool = False,
-) -> Intake:
-    """Record a filled sheet. A label that differs from the ledger's needs `correct`.
-
-    Editing a cell of the study's own sheet after it was taken in is a correction too.
-    """
-    in_place = path.resolve() == work.study.sheet_path.resolve()
-    source = SHEET if in_place else f"file {path.name}"
-    sheet = read_sheet(
-        path,
-        targets=settings.target,
-        resolve=pool.resolve,
-        id_column=pool.record.id_column,
-        options=options,
-    )
-    for notice in sheet.notices if not in_place else ():
-        work.monitor.notice(notice)
-    intake = Intake(problems=list(sheet.problems))
-    row_ids = pool.row_ids(np.array([line.row for line in sheet.entries], dtype=np.int64))
-    with work.study.ledger.lock:
-        labels = work.study.ledger.read()
-        judge = _Judge(labels, _last_from_sheet(labels) if in_place else {}, correct, intake)
-        entries = []
-        for line, row_id in zip(sheet.entries, row_ids, strict=True):
-            about = {"row": line.row, "row_id": row_id, "source": source}
-            if values := judge.accepted(line, row_id):
-                entries.append(Entry.model_validate({"kind": "label", "values": values, **about}))
-            elif line.unlabelable and judge.may_skip(line, row_id):
-                error = "it was marked as unlabelable"
-                entries.append(Entry.model_validate({"kind": "failed", "error": error, **about}))
-        work.study.ledger.append(entries)
-    for correction in intake.corrections:
-        work.monitor.notice(correction)
-    return intake
+def origin_of(study: Study, path: Path) -> Origin:
+    """A sheet keeps its name in the ledger when it is filed."""
+    if path.resolve() in [each.resolve() for each in _current(study)]:
+        return Origin(SHEET, f"to-label-{_next_number(study)}{path.suffix}", is_reread=True)
+    if path.resolve() in [each.resolve() for each in _filed(study)]:
+        return Origin(SHEET, path.name, is_reread=True, is_filed=True)
+    return Origin(f"file {path.name}")
 
 
 def take_in_own_sheet(work: Workspace, settings: Settings, pool: Pool) -> None:
-    if work.study.sheet_path.exists():
-        take_in(
-            work, settings, pool, work.study.sheet_path, options=_sheet_options(settings)
-        ).raise_problems()
+    """The current sheet, and any filed one that has been saved since it was last read."""
+    study, intake, seen = work.study, Intake(), _seen(work.study)
+    for path in [*_filed(study), *_current(study)]:
+        status, origin = path.stat(), origin_of(study, path)
+        stamp = (status.st_size, status.st_mtime_ns)
+        if seen.stamps.get(path.name) != stamp:
+            taken = take_in(work, settings, pool, path, origin, _sheet_options(settings))
+            intake += taken
+            if origin.is_filed and not taken.problems:
+                seen.stamps[path.name] = stamp
+                write_record(study.sheets_seen_path, seen)
+    intake.raise_problems()
+
+
+def _seen(study: Study) -> _Seen:
+    with suppress(DamagedError):
+        return read_record(study.sheets_seen_path, _Seen) or _Seen()
+    return _Seen()
+
+
+def _current(study: Study) -> list[Path]:
+    """Whoever saves the sheet in the other format, beside it, has it read too."""
+    return [path for path in map(study.sheet_as, ("csv", "xlsx")) if path.exists()]
+
+
+def _filed(study: Study) -> list[Path]:
+    paths = (path for path in study.path.glob("sheets/*") if _FILED.fullmatch(path.name))
+    return sorted(paths, key=lambda path: (len(path.stem), path.name))
+
+
+def _next_number(study: Study) -> int:
+    return 1 + max((int(path.stem.split("-")[-1]) for path in _filed(study)), default=0)
 
 
 def _sheet_options(settings: Settings) -> ReadOptions:
     return ReadOptions(header=True, decimal=settings.decimal, missing=settings.missing)
 
 
-def _last_from_sheet(labels: Labels) -> dict[tuple[int | None, str], float]:
-    return {
-        (entry.row, target): value
-        for entry in labels.entries
-        if entry.source == SHEET
-        for target, value in entry.values.items()
-        if isinstance(value, float)
-    }
-
-
-@dataclass(frozen=True)
-class _Judge:
-    labels: Labels
-    last_from_sheet: dict[tuple[int | None, str], float]
-    correct: bool
-    intake: Intake
-
-    def accepted(self, line: SheetEntry, row_id: str) -> dict[str, float]:
-        """The line's values that are news."""
-        accepted = {}
-        for target, value in line.values.items():
-            held = self.labels.values.get(line.row, {}).get(target)
-            before = self.last_from_sheet.get((line.row, target))
-            unedited = before is not None and same_label(before, value) and not self.correct
-            if not isinstance(held, float):
-                self.intake.new += 1
-            elif same_label(held, value) or unedited:
-                self.intake.repeated += 1
-                continue
-            elif self.correct or before is not None:
-                self.intake.corrections.append(
-                    f"Row {row_id}: {target} is corrected from {held:.10g} to {value:.10g}; the "
-                    "old value stays on record."
-                )
-            else:
-                self.intake.problems.append(
-                    f"{line.where}: {target} is {value:.10g}, in conflict with the {held:.10g} "
-                    f"already recorded for row {row_id}. Change the cell, or replace the recorded "
-                    "label with `labelwise label STUDY FILE --correct`."
-                )
-                continue
-            accepted[target] = value
-        return accepted
-
-    def may_skip(self, line: SheetEntry, row_id: str) -> bool:
-        was_skipped = any(
-            entry.row == line.row and entry.kind == "failed" for entry in self.labels.entries
-        )
-        if line.row in self.labels.values and not was_skipped:
-            self.intake.problems.append(
-                f"{line.where}: row {row_id} is marked as unlabelable, but it has a label on "
-                "record. Clear the cell, or type the right label."
-            )
-        is_news = line.row not in self.labels.values and line.row not in self.labels.failed
-        self.intake.unlabelable += is_news
-        return is_news
-
-
 def _write_requests(work: Workspace, settings: Settings, pool: Pool, pending: set[int]) -> None:
-    """Leave a sheet that lists the pending rows alone; put any other aside for a new one."""
-    path = work.study.sheet_path
-    if path.exists():
-        if _blank_rows(settings, pool, path) == pending:
+    """Leave a sheet that lists the pending rows alone; file any other, and write a new one."""
+    study, path = work.study, work.study.sheet_as(settings.sheet_format)
+    layout = key_of(settings.show, settings.target)
+    if current := _current(study):
+        is_as_asked = (
+            path in current and (_seen(study).layout or key_of((), settings.target)) == layout
+        )
+        if is_as_asked and _blank_rows(study, settings, pool) == pending:
             return
-        # Labels typed since the run began are taken in before their sheet is moved.
+        # Read before the move, so that a sheet with a problem stays where it is, and again after
+        # it, for what was saved in between.
         take_in_own_sheet(work, settings, pool)
-        folder = work.study.path / "sheets"
-        folder.mkdir(exist_ok=True)
-        names = (folder / f"to-label-{number}.csv" for number in count(1))
-        path.rename(next(name for name in names if not name.exists()))
-    labels = work.study.ledger.read()
+        (study.path / "sheets").mkdir(exist_ok=True)
+        number = _next_number(study)
+        for each in current:
+            each.rename(study.path / "sheets" / f"to-label-{number}{each.suffix}")
+        take_in_own_sheet(work, settings, pool)
+    labels = study.ledger.read()
     answered = labels.labelled(settings.target) | labels.failed.keys()
     rows = np.array(sorted(pending - answered), dtype=np.int64)
+    if not len(rows):
+        return
     cells = [text for text, _ in pool.describe(rows, work.compute.gather(pool.array, rows))]
+    write_record(study.sheets_seen_path, _seen(study).model_copy(update={"layout": layout}))
     write_sheet(
         path,
         ids=pool.row_ids(rows),
         rows=cells,
-        columns=[name for name in pool.record.columns if cells and name in cells[0]],
+        columns=[name for name in shown_columns(settings, pool.record) if name in cells[0]],
         targets=settings.target,
         like_decimal=pool.record.decimal,
+        numeric=[column.name for column in pool.schema.columns if column.kind == "number"],
     )
 
 
-def _blank_rows(settings: Settings, pool: Pool, path: Path) -> set[int]:
-    options = _sheet_options(settings)
-    try:
-        table = open_table(path, options, expect=[ROW_ID])
-        ids = [cell for batch in table.batches() for cell in batch.text(ROW_ID).to_pylist()]
-    except InputError:
-        return set()
-    listed = pool.resolve([spelling for cell in ids for spelling in (cell, cell.lstrip("'"))])
-    filled = read_sheet(path, targets=settings.target, resolve=pool.resolve, options=options)
-    return set(listed.values()) - {line.row for line in filled.entries}
+def _blank_rows(study: Study, settings: Settings, pool: Pool) -> set[int]:
+    options, listed, filled = _sheet_options(settings), set[int](), set[int]()
+    for path in _current(study):
+        try:
+            table = open_table(path, options, expect=[ROW_ID])
+            ids = [cell for batch in table.batches() for cell in batch.text(ROW_ID).to_pylist()]
+        except InputError:
+            return set()
+        spellings = [spelling for cell in ids for spelling in (cell, cell.lstrip("'"))]
+        listed |= set(resolver(study, pool)(spellings).values())
+        filled |= {line.row for line in read_filled(study, settings, pool, path, options).entries}
+    return listed - filled

@@ -16,6 +16,8 @@ class FixedBasis(Strategy):
             "some chosen rows got no label": bool(progress.failed),
             "some chosen rows still wait for a label": bool(progress.pending),
             "labels that the sampler did not choose are fitted too": training.brought.any(),
+            "some labels were measured at other inputs": training.edited,
+            "some labels are only bounds": any(r.side.any() for r in training.readings.values()),
             "some rows lack one of the targets": np.isnan(training.labels).any(),
             "--target-error lets the labels decide when to stop": self.settings.target_error,
         }

@@ -9,7 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from labelwise.numerics.errors import InputError
+from labelwise.numerics.features.censoring import Censored
+from labelwise.storage.kinds import Classes, Curve
 from labelwise.storage.tables import ReadOptions, read_sheet, write_sheet
+from labelwise.storage.tables.labels import LabelRules
 
 IDS = {**{str(row): row for row in range(20)}, "00042": 42, "=A1": 43, "-7": 44, "a b": 45}
 
@@ -18,13 +21,19 @@ def resolve(spellings):
     return {spelling: IDS[spelling] for spelling in spellings if spelling in IDS}
 
 
-def read(path, targets=("y",), id_column=None, **options):
+def read(path, targets=("y",), id_column=None, rules=None, **options):
     return read_sheet(
-        path, targets=targets, resolve=resolve, id_column=id_column, options=ReadOptions(**options)
+        path,
+        targets=targets,
+        resolve=resolve,
+        id_column=id_column,
+        options=ReadOptions(**options),
+        rules=rules,
     )
 
 
 def labels(sheet):
+    """Of each row's last line."""
     return {entry.row: "skip" if entry.unlabelable else entry.values for entry in sheet.entries}
 
 
@@ -61,14 +70,14 @@ def test_labels_blanks_and_skips(filled):
 
 def test_problems_are_named_by_line_and_good_lines_are_kept(filled):
     sheet = filled("row_id,y\n0,1\n99,2\n1,about 3\n2,inf\n3,4\n3,5\n4,6\n4,6.0\n,7\n5,#DIV/0!\n")
-    assert labels(sheet) == {0: {"y": 1}, 4: {"y": 6}}
+    assert labels(sheet) == {0: {"y": 1}, 3: {"y": 5}, 4: {"y": 6}}
+    assert [entry.values["y"] for entry in sheet.entries if entry.row == 3] == [4, 5]
     expected = [
         "line 3: the row_id '99'",
         "line 4: 'about 3'",
         "line 5: 'inf'",
         "line 10: the row_id is empty",
         "line 11: '#DIV/0!'",
-        "line 6 (y = 4.0) and sheet.csv line 7 (y = 5.0) disagree",
     ]
     assert all(part in problem for part, problem in zip(expected, sheet.problems, strict=True))
 
@@ -112,7 +121,8 @@ def test_three_digits_after_a_mark_need_evidence(filled, text, value):
 
 def test_several_targets(filled):
     sheet = filled("row_id,y,z\n1,1,\n1,,2\n2,skip,3\n3,skip,\n4,1,5,\n5,1,bad\n", "y", "z", "w")
-    assert labels(sheet) == {1: {"y": 1, "z": 2}, 2: {"z": 3}, 3: "skip"}
+    assert labels(sheet) == {1: {"z": 2}, 2: {"z": 3}, 3: "skip"}
+    assert sheet.entries[0].values == {"y": 1}
     assert ["line 6" in sheet.problems[0], "line 7" in sheet.problems[1]] == [True, True]
 
 
@@ -168,3 +178,50 @@ def test_every_label_comes_back_to_its_row(tmp_path_factory, typed, decimal):
     sheet = read(path)
     assert sheet.problems == []
     assert labels(sheet) == {IDS[i]: {"y": y} for i, (y, _) in typed.items() if y is not None}
+
+
+@pytest.mark.parametrize(
+    ("cell", "label"),
+    [
+        ("85%", 0.85),
+        ("7,5 %", 0.075),
+        ("<0.1", Censored("<", 0.1)),
+        ("≤ 0,25", Censored("<", 0.25)),
+        (">=100", Censored(">", 100)),
+        ("<5%", Censored("<", 0.05)),
+        ("< -1e-3", Censored("<", -0.001)),
+        ("n.d.", Censored("<", 0.02)),
+        ("ND", Censored("<", 0.02)),
+        ("<LOD", Censored("<", 0.02)),
+    ],
+)
+def test_percentages_and_bounds(filled, cell, label):
+    sheet = filled(f"row_id;y\n1;{cell}\n", rules=LabelRules(detection_limits={"y": 0.02}))
+    assert (labels(sheet), sheet.problems) == ({1: {"y": label}}, [])
+
+
+def test_not_detected_needs_its_limit(filled):
+    (problem,) = filled("row_id,y\n1,n.d.\n").problems
+    assert "line 2" in problem
+    assert "--detection-limit" in problem
+
+
+@pytest.mark.parametrize(
+    ("out_of_100", "expected"), [((), [0.07, 0.85, 0.5]), (["y"], [7, 85, 0.5])]
+)
+def test_a_percentage_is_the_same_typed_or_stored(tmp_path, out_of_100, expected):
+    book = openpyxl.Workbook()
+    for row in [["row_id", "y"], [1, 0.07], [2, "85%"], [3, 0.5]]:
+        book.active.append(row)
+    book.active["B2"].number_format = "0%"
+    book.save(tmp_path / "sheet.xlsx")
+    sheet = read(tmp_path / "sheet.xlsx", rules=LabelRules(out_of_100=frozenset(out_of_100)))
+    assert [entry.values["y"] for entry in sheet.entries] == expected
+
+
+def test_classes_and_curves(filled):
+    rules = LabelRules({"y": Classes(("none", "Mild")), "t": Curve()})
+    text = "row_id,y,t_1,t_2,t_3,t_4\n1,None,1,2,3,4\n2,mild\n3,skip\n4,NA\n5,bad\n"
+    sheet = filled(text, "y", "t", rules=rules)
+    assert labels(sheet) == {1: {"y": "none", "t": [1, 2, 3, 4]}, 2: {"y": "Mild"}, 3: "skip"}
+    assert "line 6: 'bad' in column 'y' is not one of the classes" in sheet.problems[0]
