@@ -18,7 +18,6 @@ from labelwise.numerics.goals.conditions import Condition
 from labelwise.numerics.goals.surrogate import Surrogate
 
 LEVELS = (0.5, 0.05, 0.95)
-UNBOUNDED = (-np.inf, np.inf)
 
 # In deviations. A label that was measured without noise therefore stands, whatever the model says.
 _FURTHEST_PULL = 4.0
@@ -45,15 +44,9 @@ class Belief:
     sizes: Floats
     residuals: Floats
     held_out: Floats
-    bounds: tuple[float, float] = UNBOUNDED
 
     @classmethod
-    def of(
-        cls,
-        surrogate: Surrogate,
-        held_out: Floats | None = None,
-        bounds: tuple[float, float] = UNBOUNDED,
-    ) -> "Belief":
+    def of(cls, surrogate: Surrogate, held_out: Floats | None = None) -> "Belief":
         """`held_out` is the study's model's prediction for each label, made without that label."""
         misses = (surrogate.targets - surrogate.held_out) / surrogate.spread
         trust, centres = 0.0, surrogate.held_out
@@ -64,7 +57,7 @@ class Belief:
             misses, centres = misses - trust * scaled, centres + trust * pulls
         sizes = _sizes(centres, misses)
         residuals = (misses / np.interp(centres, *sizes))[:: -(-len(misses) // _MOST_RESIDUALS)]
-        return cls(surrogate, trust, sizes, residuals, centres, bounds)
+        return cls(surrogate, trust, sizes, residuals, centres)
 
     def spread(self, Z: Floats, predicted: Floats | None = None) -> Spread:
         """`predicted` is the prediction of the study's model."""
@@ -76,7 +69,7 @@ class Belief:
 
     def probability(self, spread: Spread, condition: Condition) -> Floats:
         """The chance that a label at each row meets the condition."""
-        at_bounds = condition.holds(np.array(self.bounds))
+        at_bounds = condition.holds(np.array([self.surrogate.scale.low, self.surrogate.scale.high]))
         if at_bounds[0] == at_bounds[1]:
             return np.full(spread.centre.shape, float(at_bounds[0]))
         gap = (self.surrogate.forward(condition.limit) - spread.centre) / self._deviation(spread)
@@ -97,13 +90,13 @@ class Belief:
         if not noisy:
             offsets, deviation = offsets - offsets[0], np.sqrt(spread.variance) * spread.size
         warped = spread.centre[:, None] + deviation[:, None] * offsets
-        return np.clip(self.surrogate.inverse(warped), *self.bounds)
+        return self.surrogate.inverse(warped)
 
     def draws(self, Z: Floats, count: int, rng: np.random.Generator) -> Floats:
         """(count, rows): joint draws of the values free of noise, in the target's own units."""
         spread = self.spread(Z)
         warped = spread.centre + spread.size * self.surrogate.deviations(Z, count, rng)
-        return np.clip(self.surrogate.inverse(warped), *self.bounds)
+        return self.surrogate.inverse(warped)
 
     def held_out_chances(self, condition: Condition) -> Floats:
         """Each label's chance to meet the condition, judged without that label."""

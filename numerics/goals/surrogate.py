@@ -12,6 +12,7 @@ from scipy.linalg import lapack
 from scipy.optimize import minimize
 
 from labelwise.numerics.arrays import Floats, Ints, cached_tiles
+from labelwise.numerics.features.target_scale import AS_GIVEN, TargetScale
 from labelwise.numerics.features.warping import Warp, target_warps
 from labelwise.numerics.models.gp.matern import matern, matern_tiles, squared_distances
 from labelwise.numerics.models.gp.posterior import (
@@ -77,6 +78,7 @@ class Surrogate:
     """
 
     kernel: ColumnKernel
+    scale: TargetScale
     centre: float
     unit: float
     warp: Warp
@@ -88,11 +90,13 @@ class Surrogate:
 
     def forward(self, values: Floats | float) -> Floats:
         """From the target's own units. The map is increasing."""
-        return self.warp((np.asarray(values) - self.centre) / self.unit)
+        return self.warp((self.scale.forward(np.asarray(values)) - self.centre) / self.unit)
 
     def inverse(self, warped: Floats) -> Floats:
+        """To the target's own units, and within its bounds."""
         reach = 600 / self.warp.scale  # past this, sinh overflows
-        return self.centre + self.unit * self.warp.invert(np.clip(warped, -reach, reach))
+        standard = self.warp.invert(np.clip(warped, -reach, reach))
+        return self.scale.inverse(self.centre + self.unit * standard)
 
     def moments(self, Z: Floats) -> tuple[Floats, Floats]:
         """Each row's mean and variance."""
@@ -124,8 +128,9 @@ def prior_kernel(inputs: Inputs) -> ColumnKernel:
     return ColumnKernel.of(inputs, _prior(inputs)[0])
 
 
-def fit_surrogate(Z: Floats, y: Floats, inputs: Inputs) -> Surrogate:
+def fit_surrogate(Z: Floats, y: Floats, inputs: Inputs, scale: TargetScale = AS_GIVEN) -> Surrogate:
     """The kernel, its smoothness and the target's warp are those of the highest evidence."""
+    y = scale.forward(y)
     size = float(np.abs(y).max()) or 1.0  # squares of 1e200 or 1e-200 would not survive
     centre, unit = size * float(np.mean(y / size)), size * (float(np.std(y / size)) or 1.0)
     standard, step = (y - centre) / unit, -(-len(y) // _TUNING_LABELS)
@@ -144,7 +149,7 @@ def fit_surrogate(Z: Floats, y: Floats, inputs: Inputs) -> Surrogate:
     known, regression = _condition(kernel, Z, targets)
     held_out = targets - regression.residuals
     fitted = Surrogate(
-        kernel, centre, unit, warp, known, regression.weights, targets, held_out, np.empty(0)
+        kernel, scale, centre, unit, warp, known, regression.weights, targets, held_out, np.empty(0)
     )
     if len(y) > _ANCHORS:
         return replace(fitted, spread=np.sqrt(fitted.moments(Z)[1] + kernel.noise))

@@ -17,6 +17,7 @@ from labelwise.tasks.goals.knowledge import Knowledge
 from labelwise.tasks.goals.seeking import SeekingGoal
 
 _SHOWN = 10
+_CLEAR_LEAD = 0.5  # in deviations of an estimate
 _MOST_RIVALS = 200
 _MOST_CHALLENGERS = 600
 
@@ -66,7 +67,15 @@ class _Ranking:
         estimates = self.optimum.signed_means(self._moments)
         places = np.flatnonzero(self._meets)
         places = places[np.argsort(-estimates[places, 0], kind="stable")]
-        return places[:_SHOWN] if estimates.shape[1] == 1 else places[on_front(estimates[places])]
+        if estimates.shape[1] > 1:
+            return np.asarray(places[on_front(estimates[places])])
+        # The best measurement is always shown, and wins unless another row is clearly ahead.
+        ((name, sign),) = self.optimum.question.objectives
+        record = int(np.argmax(sign * self._labels(name)[places]))
+        lead = estimates[places[0], 0] - estimates[places[record], 0]
+        is_level = lead < _CLEAR_LEAD * np.sqrt(self._moments[name][1][places[record]])
+        place = 0 if is_level else min(record, _SHOWN - 1)
+        return np.insert(np.delete(places, record), place, places[record])[:_SHOWN]
 
     def _unmeasured(self) -> tuple[list[RankedRow], Prospects | None]:
         """The rows that a last batch would hold, and what they and the others might bring."""
@@ -174,8 +183,8 @@ class _Ranking:
         """How far each labelled row is from the requirements, in each target's deviations."""
         total = np.zeros(len(self.knowledge.labelled))
         for each in self.optimum.question.requirements:
-            unit = self.optimum.surrogates[each.name].unit
-            total -= np.minimum(each.margin(self._values(each.name)), 0) / unit
+            values = self._values(each.name)
+            total -= np.minimum(each.margin(values), 0) / (values.std() or 1)
         return total
 
     @cached_property
@@ -184,8 +193,4 @@ class _Ranking:
 
     @cached_property
     def _beliefs(self) -> dict[str, Belief]:
-        scales = {name: self.knowledge.settings.scale_of(name) for name in self.optimum.surrogates}
-        return {
-            name: Belief.of(self.optimum.surrogates[name], bounds=(scale.low, scale.high))
-            for name, scale in scales.items()
-        }
+        return {name: Belief.of(each) for name, each in self.optimum.surrogates.items()}

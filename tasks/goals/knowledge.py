@@ -63,14 +63,8 @@ class Knowledge:
         """Changes with anything that would change a choice or an answer."""
         progress, settings = self.progress, self.settings
         rows = sorted(progress.labels.failed), progress.pending, len(progress.rounds)
-        asked = (
-            repr(settings.question),
-            settings.target,
-            settings.seed,
-            settings.batch,
-            settings.bounds,
-        )
-        return key_of(self.pool.record.key, progress.key, rows, asked)
+        asked = settings.model_dump(include={"target", "seed", "batch", "bounds", "log"})
+        return key_of(self.pool.record.key, progress.key, rows, repr(settings.question), asked)
 
     @cached_property
     def training(self) -> TrainingSet:
@@ -99,10 +93,13 @@ class Knowledge:
 
     @cached_property
     def surrogates(self) -> dict[str, Surrogate]:
-        return {
-            name: surrogate_of(self.observations, self.pool.encoding, self.inputs, name)
-            for name in self.settings.question.targets
-        }
+        return {name: self._surrogate(name) for name in self.settings.question.targets}
+
+    def _surrogate(self, target: str) -> Surrogate:
+        labels, scale = self.training.labels, self.settings.scale_of(target)
+        lines = np.flatnonzero(~np.isnan(column := labels[:, self.settings.target.index(target)]))
+        readings = self.training.readings_on(lines, target, column[lines])
+        return surrogate_of(self.labelled[lines], readings, self.inputs, scale)
 
     def search(
         self,

@@ -9,6 +9,7 @@ import numpy as np
 from labelwise.numerics.arrays import Floats, Ints, stream, tiles
 from labelwise.numerics.errors import InputError
 from labelwise.numerics.features.encoding import Encoding
+from labelwise.numerics.features.target_scale import TargetScale
 from labelwise.numerics.features.warping import input_warp
 from labelwise.numerics.goals.belief import LEVELS, Belief, Spread
 from labelwise.numerics.goals.conditions import Condition, parse_condition
@@ -29,20 +30,18 @@ def inputs_of(observations: Observations, encoding: Encoding) -> Inputs:
     return Inputs(input_warp(encoding(observations.sample[:_WARP_ROWS])), encoding.source)
 
 
-def surrogate_of(
-    observations: Observations, encoding: Encoding, inputs: Inputs, target: str
-) -> Surrogate:
-    raw, labels = observations.labelled(target)
-    Z, column = encoding(raw), observations.targets.index(target)
-    sides = observations.sides[~np.isnan(observations.labels[:, column]), column]
+def surrogate_of(Z: Floats, readings: Readings, inputs: Inputs, scale: TargetScale) -> Surrogate:
+    """Each replicate counts as a label, and a bound as the value that is likely to lie past it."""
+    Z = Z[readings.line]
 
     def centres(lines: Ints, values: Floats) -> Floats:
-        rough = fit_surrogate(Z[lines], values, inputs)
+        rough = fit_surrogate(Z[lines], values, inputs, scale)
         centre = rough.moments(Z)[0]
         centre[lines] = rough.held_out
         return rough.inverse(centre)
 
-    return fit_surrogate(Z, filled_in(Readings(np.arange(len(Z)), labels, sides), centres), inputs)
+    labels = filled_in(readings._replace(line=np.arange(len(Z))), centres)
+    return fit_surrogate(Z, labels, inputs, scale)
 
 
 class _Judge(NamedTuple):
@@ -118,7 +117,9 @@ class Beliefs:
         if target not in self._judges:
             model = self.model.only(self.model.targets.index(target))
             inputs = inputs_of(self.observations, model.encoding)
-            surrogate = surrogate_of(self.observations, model.encoding, inputs, target)
+            raw, labels = self.observations.labelled(target)
+            readings = Readings(np.arange(len(raw)), labels, self.observations.sides_of(target))
+            surrogate = surrogate_of(model.encoding(raw), readings, inputs, model.fits[0].scale)
             self._judges[target] = _Judge(Belief.of(surrogate, model.fits[0].held_out), model)
         return self._judges[target]
 

@@ -58,6 +58,11 @@ class Observations:
         labels = self.labels[:, self.targets.index(target)]
         return self.raw[~np.isnan(labels)], labels[~np.isnan(labels)]
 
+    def sides_of(self, target: str) -> Ints:
+        """For each of those labels."""
+        column = self.targets.index(target)
+        return self.sides[~np.isnan(self.labels[:, column]), column]
+
     def in_pool(self, target: str) -> tuple[Floats, Floats]:
         """Those of them that are the pool's."""
         count = (~np.isnan(self.labels[: self.inside, self.targets.index(target)])).sum()

@@ -21,7 +21,7 @@ def describe_winner(best: BestRows) -> str:
         return f"No row measured so far {lack}. The nearest is {_describe_row(first)}."
     among = f" with {conditions}" if conditions else ""
     if len(best.objectives) == 1:
-        return f"The best row measured{among} is {_describe_row(first)}."
+        return f"The best row measured{among} is {_describe_row(first)}.{_describe_luck(best)}"
     spans = []
     for name in best.objectives:
         values = [row.measured[name] for row in best.measured]
@@ -94,6 +94,17 @@ def percent(share: float) -> str:
 
 def chance(value: float) -> str:
     return "under 1%" if value < 0.01 else "over 99%" if value > 0.99 else f"{value:.0%}"
+
+
+def _describe_luck(best: BestRows) -> str:
+    ((name, aim),) = best.objectives.items()
+    record = (max if aim == "maximize" else min)(best.measured, key=lambda row: row.measured[name])
+    if record is best.measured[0]:
+        return ""
+    return (
+        f" Row {cell(record.row_id)} measured {number(record.measured[name])}, but the rows near "
+        "it suggest that this was partly noise."
+    )
 
 
 def _describe_row(row: RankedRow) -> str:
