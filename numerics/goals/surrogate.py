@@ -28,6 +28,11 @@ _ANCHORS = 1024
 _FEWEST_TO_COMPARE = 16
 _LEAST_NOISE = 1e-9
 _CONSTANT = 1.0
+# The prior of the logarithms of the amplitude, slope, noise and shared inverse length.
+_USUAL, _VARIANCES = np.array([[0.0, -3.0, -4.0, -0.5], [1.0, 4.0, 9.0, 0.2]])
+_OWN_WIDTH = 0.4
+# Two levels of a category differ in two encoded inputs, and would otherwise seem further apart.
+_CATEGORY = 0.7
 
 
 class Inputs(NamedTuple):
@@ -50,9 +55,13 @@ class ColumnKernel:
 
     @classmethod
     def of(cls, inputs: Inputs, settings: Floats, smoothness: float = 2.5) -> "ColumnKernel":
-        """From the logarithms of the amplitude, slope, noise and each column's inverse length."""
+        """The settings are logarithms: the amplitude, slope and noise, then a factor on every
+        inverse length, then one for each column. Lengths grow with the number of columns.
+        """
         amplitude, slope, noise = np.exp(settings[:3]).tolist()
-        scales = np.exp(settings[3:])[_groups(inputs)]
+        sizes = np.bincount(groups := _groups(inputs))
+        usual = np.where(sizes > 1, _CATEGORY, 1) / np.sqrt(len(sizes))
+        scales = (usual * np.exp(settings[3] + settings[4:]))[groups]
         return cls(inputs, scales, amplitude, slope, noise + _LEAST_NOISE, smoothness)
 
     def embed(self, Z: Floats) -> Floats:
@@ -125,7 +134,7 @@ class Surrogate:
 
 def prior_kernel(inputs: Inputs) -> ColumnKernel:
     """What is believed before there are labels."""
-    return ColumnKernel.of(inputs, _prior(inputs)[0])
+    return ColumnKernel.of(inputs, _usual_settings(inputs))
 
 
 def fit_surrogate(Z: Floats, y: Floats, inputs: Inputs, scale: TargetScale = AS_GIVEN) -> Surrogate:
@@ -181,20 +190,27 @@ def _groups(inputs: Inputs) -> Ints:
     return np.unique(inputs.columns, return_inverse=True)[1]
 
 
-def _prior(inputs: Inputs) -> tuple[Floats, Floats]:
-    """The mean and precision of the settings. Length scales grow with the number of columns."""
-    sizes = np.bincount(_groups(inputs))
-    scales = -0.5 * np.log(len(sizes)) - 0.5 - 0.35 * (sizes > 1)
-    covariance = np.diag([1.0, 4.0, 9.0, *np.full(len(sizes), 0.25)])
-    covariance[3:, 3:] += 0.16
-    return np.array([0.0, -3.0, -4.0, *scales]), np.linalg.inv(covariance)
+def _penalty(settings: Floats) -> tuple[float, Floats]:
+    """Minus the log prior and its gradient. Its tails are heavy, so clear evidence overrules it.
+
+    The shared settings have one Student's prior, and each column has its own. A few columns can
+    therefore stand out at a price that does not grow with the number of the others.
+    """
+    gaps, own = settings[:4] - _USUAL, settings[4:]
+    distance, spreads = 4 + gaps @ (gaps / _VARIANCES), _OWN_WIDTH + own**2
+    value = 6 * np.log(distance) + 2 * np.log(spreads / _OWN_WIDTH).sum()
+    return value, np.append(12 * gaps / _VARIANCES / distance, 4 * own / spreads)
+
+
+def _usual_settings(inputs: Inputs) -> Floats:
+    return np.append(_USUAL, np.zeros(_groups(inputs).max() + 1))
 
 
 def _tune(
     points: Floats, y: Floats, warp: Warp, inputs: Inputs, smoothness: float, start: Floats | None
 ) -> _Tuned:
     """Minimise minus the log posterior, whose gradient is ½ tr(W ∂K) with W = K⁻¹ − ααᵀ."""
-    targets, groups, (mean, precision) = warp(y), _groups(inputs), _prior(inputs)
+    targets, groups = warp(y), _groups(inputs)
     trend = points @ points.T / points.shape[1]
 
     def loss(settings: Floats) -> tuple[float, Floats]:
@@ -212,21 +228,17 @@ def _tune(
         slopes *= W
         pulls = (scaled * (slopes @ scaled - scaled * slopes.sum(axis=1)[:, None])).sum(axis=0)
         sizes = np.array([np.vdot(W, values), np.vdot(W, trend), np.trace(W)]) / 2
-        gradient = np.append(
-            sizes * np.exp(settings[:3]), kernel.amplitude * np.bincount(groups, pulls)
-        )
-        # The prior has heavy tails (Student's, 4 degrees), so clear evidence overrules it.
-        pull = precision @ (settings - mean)
-        distance, power = 4 + (settings - mean) @ pull, 4 + len(settings)
-        misfit = targets @ alpha + power * np.log(distance)
-        return misfit / 2 + np.log(factor.diagonal()).sum(), gradient + power / distance * pull
+        own = kernel.amplitude * np.bincount(groups, pulls)
+        gradient = np.concatenate([sizes * np.exp(settings[:3]), [own.sum()], own])
+        penalty, pull = _penalty(settings)
+        return targets @ alpha / 2 + np.log(factor.diagonal()).sum() + penalty, gradient + pull
 
     found = minimize(
         loss,
-        mean if start is None else start,
+        _usual_settings(inputs) if start is None else start,
         jac=True,
         method="L-BFGS-B",
-        bounds=[(-8, 12), (-14, 8), (-24, 2)] + [(-9, 4)] * (len(mean) - 3),
+        bounds=[(-8, 12), (-14, 8), (-24, 2)] + [(-6, 4)] * (groups.max() + 2),
         options={"maxiter": 60, "ftol": 1e-4, "gtol": 0.03},
     )
     kernel = ColumnKernel.of(inputs, found.x, smoothness)
