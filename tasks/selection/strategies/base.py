@@ -55,7 +55,12 @@ class Strategy:
 
     def forecast(self, progress: Progress) -> Forecast | None:
         """What a whole study would buy, if its first round does not show that."""
-        return None
+        if not (batch := self.settings.batch):
+            return None
+        labels = int((self.settings.budget or 0) / self.pool.costs(self.pool.sample).mean())
+        note = f"The labels would go out in batches of {batch:,}"
+        last = f", and the last would have {labels % batch:,}." if labels % batch else "."
+        return Forecast(labels, -(-labels // batch), note + last)
 
     def fitter(self, progress: Progress) -> Fitter:
         """What is fitted to the labels in hand."""
