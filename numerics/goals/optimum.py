@@ -21,8 +21,9 @@ _BOLD_EVERY = 3
 _GOOD_SHARE = 0.1
 # Deviations are multiplied by the first at the start, and by the second in the last batch.
 _EARLY, _LATE = 1.5, 0.6
-# A row at this squared distance from a labelled one is half a repeat of it.
-_NEAR = 0.1
+# A row at such a squared distance from a labelled one is half a repeat of it: to find more good
+# rows, and to beat the best.
+_NEAR, _SAME = 0.1, 1e-8
 # How far below the front's worst value, in the labels' deviations, an objective still counts.
 _FLOOR_MARGIN = 0.5
 _EVEN = np.log(0.5)
@@ -55,18 +56,16 @@ class Optimum:
         Z, closed, bar = candidates.Z, list(range(candidates.tried)), self.bar
         moments, cost = dict(self.moments(Z)), np.log(candidates.price)
         outlooks = {name: Outlook.of(each, Z) for name, each in self.surrogates.items()}
-        gaps = squared_distances(
-            Z, self.labelled[:: -(-len(self.labelled) // _MOST_NEIGHBOURS)]
-        ).min(axis=1)
+        neighbours = self.labelled[:: -(-len(self.labelled) // _MOST_NEIGHBOURS)]
+        gaps = squared_distances(Z, neighbours).min(axis=1)
         for row in range(candidates.tried + count):
             if (step := row - candidates.tried) >= 0:
                 if step == 0 and not self.left:
                     worth = self.expected(moments)
                 elif (len(self.labelled) + step) % _BOLD_EVERY == 0 or self._good is None:
-                    worth = self.worth(moments, bar) - cost
+                    worth = self.worth(moments, bar) + _novelty(gaps, _SAME) - cost
                 else:
-                    novelty = np.log(gaps / (gaps + _NEAR) + 1e-12)
-                    worth = self.worth(moments, self._good) + novelty - cost
+                    worth = self.worth(moments, self._good) + _novelty(gaps, _NEAR) - cost
                 yield (row := best_open(worth, closed))
                 if self.log_chance(moments)[row] > _EVEN:
                     bar = raised(bar, self.signed_means(moments)[row])
@@ -127,6 +126,10 @@ class Optimum:
         if self._feasible.shape[1] > 1 or not len(self._feasible):
             return None
         return np.asarray(np.quantile(self._feasible, 1 - _GOOD_SHARE, axis=0, keepdims=True))
+
+
+def _novelty(gaps: Floats, near: float) -> Floats:
+    return np.log(gaps / (gaps + near) + 1e-12)
 
 
 def log_improvement(lead: Floats, deviation: Floats) -> Floats:

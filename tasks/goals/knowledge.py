@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from labelwise.numerics.arrays import Floats, Ints, stream
+from labelwise.numerics.arrays import Bools, Floats, Ints, stream
 from labelwise.numerics.features.encoding import Encoding
 from labelwise.numerics.goals.batch import Acquisition, Candidates
 from labelwise.numerics.goals.feasibility import FailureRegion
@@ -25,8 +25,8 @@ CANDIDATES = 1200
 
 _MOST_TRIED = 256
 _MOST_GREEDY_PICKS = 400
-# A row where labelling tends to fail is tried only when next to nothing is to be had elsewhere.
-_PRICE_OF_FAILING = 1e30
+# The appeal of a row where labelling tends to fail. It is tried only when no others are left.
+_SHUNNED = -1e100
 
 
 @dataclass(frozen=True)
@@ -41,14 +41,14 @@ class Prices:
         prices = np.maximum(raw[:, -1], 1e-30) if self.has_cost else np.ones(len(raw))
         if self.failures is None:
             return prices
-        risks = self.failures.failure_chances(Z)
-        return (
-            prices * np.where(risks > self.failures.limit, _PRICE_OF_FAILING, 1) / (1.001 - risks)
-        )
+        return prices / (1.001 - self.failures.failure_chances(Z))
+
+    def shuns(self, Z: Floats) -> Bools:
+        return self.failures.contains(Z) if self.failures else np.zeros(len(Z), dtype=bool)
 
     def appeal(self, appeal: Callable[[Floats, Floats], Floats], raw: Floats) -> Floats:
         Z = self.encoding(raw)
-        return appeal(Z, self(raw, Z))
+        return np.where(self.shuns(Z)[:, None], _SHUNNED, appeal(Z, self(raw, Z)))
 
 
 @dataclass(frozen=True)
@@ -117,9 +117,10 @@ class Knowledge:
         seed = int(stream(self.settings.seed, "search", len(self.progress.rounds)).integers(2**63))
         size, closed = max(CANDIDATES // draws, count), np.array(sorted(excluded), dtype=np.int64)
         search = Search(appeal, size, closed, seed, start, highest_cost)
-        return search.run(
-            self.work, self.pool, label, key_of(self.key, label, self.progress.budget)
-        )
+        key = key_of(self.key, label, self.progress.budget)
+        found = search.run(self.work, self.pool, label, key)
+        kept = max(count, (~self._prices.shuns(self.pool.encoding(found.raw))).sum())
+        return Found(*(part[:kept] for part in found))
 
     def ranked(self, acquisition: Acquisition, found: Found, count: int, tried: list[int]) -> Ints:
         """All places among the `found` rows. The first `count` are a batch beside those `tried`.
