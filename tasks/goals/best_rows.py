@@ -15,6 +15,7 @@ from labelwise.storage.pool.stored import typed_cells
 from labelwise.storage.study.answer import Answer, BestRows, Estimate, Prospects, RankedRow
 from labelwise.tasks.goals.knowledge import Knowledge
 from labelwise.tasks.goals.seeking import SeekingGoal
+from labelwise.tasks.model.beliefs import past_bounds
 
 _SHOWN = 10
 _CLEAR_LEAD = 0.5  # in deviations of an estimate
@@ -167,7 +168,9 @@ class _Ranking:
 
     def _values(self, name: str) -> Floats:
         """The labelled rows' labels, or their estimates where this target is missing."""
-        labels, estimates = self._labels(name), self._moments[name][0]
+        targets, estimates = self.knowledge.settings.target, self._moments[name][0]
+        sides = self.knowledge.observations.sides[:, targets.index(name)]
+        labels = past_bounds(self._labels(name), sides)
         return np.where(np.isnan(labels), self.optimum.surrogates[name].inverse(estimates), labels)
 
     @cached_property

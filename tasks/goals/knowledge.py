@@ -120,7 +120,7 @@ class Knowledge:
         key = key_of(self.key, label, self.progress.budget)
         found = search.run(self.work, self.pool, label, key)
         kept = max(count, (~self._prices.shuns(self.pool.encoding(found.raw))).sum())
-        return Found(*(part[:kept] for part in found))
+        return Found(found.rows[:kept], found.raw[:kept], found.mass[:kept])
 
     def ranked(self, acquisition: Acquisition, found: Found, count: int, tried: list[int]) -> Ints:
         """All places among the `found` rows. The first `count` are a batch beside those `tried`.

@@ -40,8 +40,13 @@ def surrogate_of(Z: Floats, readings: Readings, inputs: Inputs, scale: TargetSca
         centre[lines] = rough.held_out
         return rough.inverse(centre)
 
-    labels = filled_in(readings._replace(line=np.arange(len(Z))), centres)
+    labels = filled_in(readings._replace(line=np.arange(len(Z))), centres, scale)
     return fit_surrogate(Z, labels, inputs, scale)
+
+
+def past_bounds(labels: Floats, sides: Ints) -> Floats:
+    """A label such as `<0.1` is kept as 0.1, and must still meet the condition `y < 0.1`."""
+    return np.where(sides, np.nextafter(labels, np.copysign(np.inf, sides)), labels)
 
 
 class _Judge(NamedTuple):
@@ -88,7 +93,11 @@ class Beliefs:
         """Labelled rows count as they were measured, and the others by their chances."""
         observations, judge = self.observations, self._judge(condition.name)
         rows = observations.census.get(str(condition)) or observations.unlabelled(condition.name)
-        meeting = condition.holds(observations.in_pool(condition.name)[1])
+        labels, sides = (
+            observations.in_pool(condition.name)[1],
+            observations.sides_of(condition.name),
+        )
+        meeting = condition.holds(past_bounds(labels, sides[: len(labels)]))
         counts, chances = self._counts(judge, rows, condition)
         totals = np.rint(np.quantile(meeting.sum() + counts, LEVELS))
         value, low, high = totals / observations.pool_rows

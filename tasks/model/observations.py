@@ -61,7 +61,7 @@ class Observations:
     def sides_of(self, target: str) -> Ints:
         """For each of those labels."""
         column = self.targets.index(target)
-        return self.sides[~np.isnan(self.labels[:, column]), column]
+        return np.asarray(self.sides[~np.isnan(self.labels[:, column]), column])
 
     def in_pool(self, target: str) -> tuple[Floats, Floats]:
         """Those of them that are the pool's."""

@@ -48,11 +48,13 @@ def describe_prospects(best: BestRows) -> str:
 
 def describe_limit(limit: Limit, pool_rows: int) -> str:
     share = limit.share
+    unseen = " No measured row meets it yet, so a small region that does could have been missed."
     return (
         f"{limit.condition} holds for about {percent(share.value)} of the pool, or "
         f"{share.value * pool_rows:,.0f} rows (90% interval {percent(share.low)} to "
         f"{percent(share.high)}). The side of {limit.in_doubt * pool_rows:,.0f} rows is in doubt, "
         f"and about {limit.misplaced * pool_rows:,.0f} are likely put on the wrong one."
+        f"{'' if limit.measured_meeting else unseen}"
     )
 
 

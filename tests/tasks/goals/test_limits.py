@@ -70,3 +70,13 @@ def test_a_bad_condition_is_refused_before_anything_is_bought():
     with pytest.raises(InputError, match="must end in a number"):
         labelwise.learn(np.eye(30), calls.append, budget=20, find="y > lots")
     assert not calls
+
+
+def test_a_label_below_the_detection_limit_is_on_its_side(tmp_path):
+    x = np.linspace(0, 1, 40)
+    pool = save(pd.DataFrame({"x": x}), tmp_path / "pool.csv")
+    cells = ["<0.25" if value < 0.25 else str(value) for value in x]
+    labels = save(pd.DataFrame({"row_id": range(40), "y": cells}), tmp_path / "labels.csv")
+    options = {"pool": pool, "labels": labels, "budget": 16, "batch": 8, "family": "linear"}
+    (limit,) = run_study(tmp_path / "study", find="y < 0.25", **options).answer.limits
+    assert limit.measured_meeting and limit.share.value == 0.25
