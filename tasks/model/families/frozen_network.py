@@ -1,6 +1,6 @@
 """A network with a frozen hidden layer: a fixed family, whose basis is the hidden units."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Final
 
 import numpy as np
@@ -45,8 +45,20 @@ class OuterLayer:
 
     def weighted(self, training: TrainingSet) -> TrainingSet:
         weights = combined_weights(self.rounds, training.rows, self.pool.rows)
-        columns = vars(replace(training, weights=weights))
-        return TrainingSet(**{name: column[weights > 0] for name, column in columns.items()})
+        drawn = np.flatnonzero(weights > 0)
+        labels = training.labels[drawn]
+        return TrainingSet(
+            rows=training.rows[drawn],
+            raw=training.raw[drawn],
+            labels=labels,
+            weights=weights[drawn],
+            brought=training.brought[drawn],
+            names=[training.names[line] for line in drawn],
+            values=[training.values[line] for line in drawn],
+            readings={
+                name: training.readings_on(drawn, name, labels) for name in training.readings
+            },
+        )
 
     def fit(
         self, raw: Floats, labels: Floats, mass: Floats, *, start: Parameters | None, final: bool

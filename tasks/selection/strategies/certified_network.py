@@ -10,6 +10,7 @@ from math import ceil
 import numpy as np
 
 from labelwise.numerics.arrays import Floats
+from labelwise.numerics.features.censoring import Censored
 from labelwise.numerics.recovery.recover import recover_hidden_layer
 from labelwise.numerics.sampling import bss
 from labelwise.numerics.sampling.certificate import Certificate, for_network
@@ -138,6 +139,11 @@ class CertifiedNetwork(Strategy):
             return "some rows of the certified round still wait for a label"
         if not all(values.get(row, {}).keys() >= set(self.settings.target) for row in rows):
             return "some rows of the certified round got no label"
+        measured = [each for row in rows for each in progress.labels.standing(row).values()]
+        if any(each.inputs for each in measured):
+            return "some labels of the certified round were measured at other inputs"
+        if any(isinstance(label, Censored) for each in measured for label in each.labels.values()):
+            return "some labels of the certified round are only bounds"
         return None
 
     def _shortfall(self) -> str:

@@ -108,7 +108,11 @@ def test_every_batch_is_full(tmp_path, budget, batch):
 
 @pytest.mark.parametrize(
     ("budget", "labels", "reason"),
-    [(14, Y, "raise --budget"), (40, np.where(X[:, 0] > 2, np.nan, Y), "got no label")],
+    [
+        (14, Y, "raise --budget"),
+        (40, np.where(X[:, 0] > 2, np.nan, Y), "got no label"),
+        (40, np.where(Y < 0, "<0", Y.astype(str)), "only bounds"),
+    ],
 )
 def test_it_says_why_no_bound_follows(tmp_path, budget, labels, reason):
     options = {"sampler": "bss", "rounds": 2, "study": tmp_path / "study", **NETWORK}
