@@ -75,6 +75,11 @@ class FailureRegion:
     def contains(self, Z: Floats) -> Bools:
         return self.failure_chances(Z) > self.limit
 
+    def avoid(self, Z: Floats, *, count: int) -> Ints:
+        """The places of the rows outside. If they are fewer than `count`, the safest fill up."""
+        risks = self.failure_chances(Z)
+        return np.sort(np.argsort(risks, kind="stable")[: max(count, (risks <= self.limit).sum())])
+
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         return {f"failures.{field.name}": getattr(self, field.name) for field in fields(self)}
 
@@ -88,21 +93,12 @@ class FailureRegion:
 def worth_trying(
     candidates: Floats, labelled: Floats, failed: Floats, *, count: int
 ) -> tuple[Ints, Floats]:
-    """The positions of the candidates outside the failure region, and each one's chance of a label.
-
-    If fewer than `count` are outside, the likeliest of the rest make up the number.
-    """
+    """The places of the candidates that avoid the failure region, and their chances of a label."""
     region = FailureRegion.fit(labelled, failed)
     if region is None:
         return np.arange(len(candidates)), np.ones(len(candidates))
-    risks = region.failure_chances(candidates)
-    kept = max(count, int((risks <= region.limit).sum()))
-    positions = np.sort(np.argsort(risks, kind="stable")[:kept])
-    return positions, np.maximum(1 - risks[positions], 1e-6)
-
-
-def success_chances(candidates: Floats, labelled: Floats, failed: Floats) -> Floats:
-    return worth_trying(candidates, labelled, failed, count=len(candidates))[1]
+    positions = region.avoid(candidates, count=count)
+    return positions, np.maximum(1 - region.failure_chances(candidates[positions]), 1e-6)
 
 
 class _Odds(NamedTuple):

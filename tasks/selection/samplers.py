@@ -8,7 +8,7 @@ import numpy as np
 
 from labelwise.numerics.arrays import Floats, Ints, RowFunction, stream
 from labelwise.numerics.errors import InputError
-from labelwise.numerics.goals.feasibility import worth_trying
+from labelwise.numerics.goals.feasibility import FailureRegion, worth_trying
 from labelwise.numerics.goals.variance_reduction import choose_batch
 from labelwise.numerics.models.learner import Predictor
 from labelwise.numerics.models.network import soft_clip
@@ -135,7 +135,12 @@ class Sampling:
             picks = replace(picks, weights=equal)
         return self._filled(picks)
 
-    def pivotal(self, scores: RowScores | None, scoring: Scoring | None = None) -> Picks:
+    def pivotal(
+        self,
+        scores: RowScores | None,
+        scoring: Scoring | None = None,
+        failures: FailureRegion | None = None,
+    ) -> Picks:
         """Spread over the inputs, and balanced in the basis of `scoring` if there is one."""
         # Enough weight on leverage that a row with a direction to itself is certain to be picked.
         dimension = scoring.whitener.rank if scoring else 1
@@ -144,6 +149,9 @@ class Sampling:
         candidates = self._candidates(scores, marginals)
         if not len(candidates.rows):
             return Picks({})
+        if failures:
+            inputs = self.pool.encoding(candidates.raw)
+            candidates = candidates[failures.avoid(inputs, count=self.count)]
         costs, rng = self.pool.costs(candidates.raw), self.rng
         sample = balanced_sample(
             soft_clip(self.pool.encoding(candidates.raw), 5),

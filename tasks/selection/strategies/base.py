@@ -1,11 +1,12 @@
 """The seam for strategies: how rounds are planned, how rows are chosen, and what is certified."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from labelwise.numerics.goals.feasibility import FailureRegion
 from labelwise.numerics.sampling.certificate import Certificate
 from labelwise.storage.pool.stored import Pool
 from labelwise.storage.study.folder import Round
@@ -87,6 +88,10 @@ class Strategy:
         """Make the passes over the pool that the choice needs, and return the choice itself."""
         scoring, sampler = self.scoring(), self.settings.sampler
         scores = None if sampler == "uniform" else scoring.leverage
+        if scores and sampling.allowance and (failures := self._failures(sampling, progress)):
+            picks = sampling.pivotal(scores, scoring, failures)
+            caveat = "later rows were chosen to avoid the region where labelling fails"
+            return lambda: ("pivotal", replace(picks, caveat=caveat))
         if sampler in ("auto", "pivotal") or sampling.start:
             return lambda: ("pivotal", sampling.pivotal(scores, scoring if scores else None))
         if sampler == "bss":
@@ -117,6 +122,12 @@ class Strategy:
             "which is outside the paper's guarantee. --sampler bss gives a certified polynomial "
             "fit, or with --family network and more than one round, a certified network."
         )
+
+    def _failures(self, sampling: Sampling, progress: Progress) -> FailureRegion | None:
+        if not progress.failed:
+            return None
+        tried = (np.array(sorted(rows), np.int64) for rows in (progress.labelled, progress.failed))
+        return FailureRegion.fit(*(self.pool.encoding(sampling.fetch(rows)) for rows in tried))
 
     @property
     def _in_one_batch(self) -> bool:
