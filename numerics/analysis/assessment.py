@@ -54,6 +54,15 @@ class Assessment:
     # The median of |prediction / label − 1|, for a target of many sizes.
     relative: float | None = None
     forecast: Range | None = None
+    # The RMSE if the labels that were set aside as mistyped are right after all.
+    with_suspects: float | None = None
+
+    def counting_suspects(self, misses: Floats, mass: Floats) -> Self:
+        """Given the errors at those labels, and each one's share of the pool."""
+        if self.rmse is None:
+            return self
+        errors, shares = np.append(misses, self.rmse), np.append(mass, 1 - mass.sum())
+        return replace(self, with_suspects=root_mean_square(errors, shares))
 
     def interval(self, Z: Floats, prediction: Floats) -> tuple[Floats, Floats]:
         """90% prediction intervals for rows like the pool's; NaN when there is no estimate."""
@@ -95,7 +104,7 @@ class Assessment:
         )
 
 
-_SCALARS = ("reason", "spread", "left_out", "labels", "alike", "relative")
+_SCALARS = ("reason", "spread", "left_out", "labels", "alike", "relative", "with_suspects")
 
 
 def assess(

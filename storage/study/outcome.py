@@ -29,6 +29,8 @@ class ErrorEstimate(BaseModel, frozen=True):
     at_twice_the_labels_high: float | None = None
     # The median of |prediction / label − 1|, for a positive target of many sizes.
     relative: float | None = None
+    # The RMSE if the labels that were set aside as mistyped are right after all.
+    with_suspects: float | None = None
     # The share of the pool in which labelling tends to fail. No figure here covers it.
     left_out: float = 0.0
     labels_alike: bool = False

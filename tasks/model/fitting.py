@@ -185,6 +185,11 @@ class Fitting:
         rest = self._fit_labels(training, name, places[~suspects], start, final)
         held_out = rest.scale.inverse(self.fitter.predict(rest.predictor, raw))
         held_out[~suspects] = rest.held_out
+        mass = training.weights[places] / training.weights[places].sum()
+        judged = rest.assessment.counting_suspects(
+            (whole.observed - held_out)[suspects], mass[suspects]
+        )
+        rest = replace(rest, assessment=judged)
         return replace(rest, observed=whole.observed, held_out=held_out, suspects=whole.suspects)
 
     def _fit_labels(

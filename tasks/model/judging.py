@@ -43,6 +43,7 @@ def meets(assessments: Iterable[Assessment], target_error: float | None) -> bool
         and each.labels >= FEWEST_TO_STOP
         and can_vouch(target_error, labels=each.labels, spread=each.spread, alike=each.alike)
         and stopping_bound(each.rmse, each.rmse_high) <= target_error
+        and (each.with_suspects or 0) <= target_error
         for each in assessments
     )
 
@@ -60,6 +61,7 @@ def error_estimate(assessment: Assessment, curve: list[tuple[int, float]]) -> Er
         at_twice_the_labels_low=ahead.low if ahead else None,
         at_twice_the_labels_high=ahead.high if ahead else None,
         relative=assessment.relative,
+        with_suspects=assessment.with_suspects,
         left_out=assessment.left_out,
         labels_alike=assessment.alike,
         inferred_scale=("log" if scale.log else "positive") if scale.inferred else None,

@@ -42,7 +42,7 @@ def describe_target_error(targets: Sequence[TargetOutcome], goal: float) -> str:
         if not can_vouch(goal, labels=target.labels, spread=error.spread, alike=error.labels_alike):
             verdict = f"not yet certain, as the labels of {target.name} vary too little to prove it"
             break
-        if error.high is None or error.high > goal:
+        if error.high is None or max(error.high, error.with_suspects or 0) > goal:
             verdict = "not yet certain"
     return f"The target error of {figure(goal)} is {verdict}."
 
@@ -76,6 +76,8 @@ def _qualifications(error: ErrorEstimate, rmse: float) -> Iterator[str]:
         yield "The model may be no better than guessing the mean."
     if error.relative is not None:
         yield f"The median relative error is {figure(100 * error.relative)}%."
+    if error.with_suspects and error.with_suspects > (error.high or 0):
+        yield f"If the suspect labels are right, the RMSE is nearer {figure(error.with_suspects)}."
     if error.labels_alike:
         yield "Nearly all labels are the same, so this rests on a few and could be far off."
     if error.left_out:

@@ -4,6 +4,10 @@ import numpy as np
 import pytest
 
 from labelwise.numerics.analysis.assessment import Assessment, assess
+from labelwise.numerics.analysis.difficulty import Difficulty
+from labelwise.numerics.analysis.support import Support
+from labelwise.numerics.features.target_scale import TargetScale
+from labelwise.numerics.models.least_squares import weighted_least_squares
 
 POOL = np.random.default_rng(0).normal(size=(2000, 2))
 NOISE = 0.2 * np.exp(0.6 * POOL[:, 0])
@@ -85,3 +89,55 @@ def test_extrapolation_is_flagged_beyond_ranges_and_off_the_pool(tmp_path):
     restored = Assessment.from_arrays(np.load(tmp_path / "assessment.npz"))
     assert restored.extrapolated(rows[3000:]).mean() < 0.01
     assert restored.extrapolated(np.array([[2.5, 4.0], [0.0, 3.0]])).all()
+
+
+@pytest.mark.parametrize("kind", ["skewed", "rare bits"])
+def test_new_rows_like_a_wide_pool_are_seldom_flagged(kind):
+    rng = np.random.default_rng(3)
+    rows = rng.lognormal(size=(900, 150)) if kind == "skewed" else rng.random((900, 150)) < 0.01
+    rows = (rows - rows.mean(axis=0)) / rows.std(axis=0)
+    support = Support.fit(rows[:50], rows[:500])
+    assert support.excludes(rows[500:]).mean() < 0.05
+    assert support.excludes(rows[500:] + 4).all()
+
+
+def test_the_difficulty_of_least_squares_is_the_variance_of_its_errors():
+    rng = np.random.default_rng(4)
+    vectors, fresh, mass = rng.normal(size=(14, 4)), rng.normal(size=(5, 4)), rng.uniform(1, 4, 14)
+    # The fit is linear in the labels, so its response to each label's noise gives the variances.
+    fits = [weighted_least_squares(vectors, noise, mass / mass.sum()) for noise in np.eye(14)]
+    difficulty = Difficulty.of_least_squares(vectors, mass, fresh)
+    left_out = np.square(np.eye(14) - [fit.held_out for fit in fits]).sum(axis=0)
+    np.testing.assert_allclose(difficulty.left_out, left_out, rtol=1e-5)
+    pool = 1 + np.square([fresh @ fit.coefficients for fit in fits]).sum(axis=0)
+    np.testing.assert_allclose(difficulty.pool, pool, rtol=1e-5)
+
+
+def test_labels_that_were_harder_than_the_pool_count_for_less_and_widen_the_interval():
+    even, hard = (
+        biased_assessment(0, difficulty=Difficulty(np.full(300, own), np.full(2000, 2.0), False))
+        for own in (2.0, 8.0)
+    )
+    assert hard.rmse == pytest.approx(even.rmse / 2, rel=0.15)
+    assert hard.rmse_high / hard.rmse_low > 1.5 * even.rmse_high / even.rmse_low
+
+
+def test_the_baseline_is_the_pools_when_the_labels_are_its_extremes():
+    pool = POOL**3
+    Z = pool[np.argsort(pool[:, 0])[np.r_[:15, 100:2000:200, -15:0]]]
+    y = Z[:, 0] + 0.1 * np.random.default_rng(5).normal(size=len(Z))
+    assert y.std() > 5 * pool[:, 0].std()
+    assert assess_first_input(Z, y, Z[:, 0], pool).spread == pytest.approx(
+        pool[:, 0].std(), rel=0.1
+    )
+
+
+def test_a_target_on_a_log_scale_has_a_relative_error_and_positive_intervals():
+    guesses = np.exp(3 * POOL[:, 0])
+    y = guesses * np.exp(0.1 * POOL[:, 1])
+    options = {"reference": POOL, "predictions": guesses, "scale": TargetScale(log=True)}
+    made = assess(POOL[:400], y[:400], guesses[:400], mass=np.ones(400), **options)
+    assert made.relative == pytest.approx(np.median(np.abs(guesses / y - 1)), rel=0.15)
+    low, high = made.interval(POOL, guesses)
+    assert low.min() > 0
+    assert 0.86 < np.mean((low <= y) & (y <= high)) < 0.94
