@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtri
 
-from labelwise.numerics.arrays import Bools, Floats
+from labelwise.numerics.arrays import Bools, Floats, Ints
 
 _STRAIGHT = 1e4
 _QUANTILES = 256
@@ -40,6 +40,9 @@ class Warp:
     def stretch(self, values: Floats) -> Floats:
         """Original units per warped unit, at `values`."""
         return np.hypot(values - self.centre, self.width) * self.scale
+
+    def of_columns(self, columns: Ints) -> Self:
+        return type(self)(*(part[columns] for part in vars(self).values()))
 
     @property
     def bent(self) -> Bools:

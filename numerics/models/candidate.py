@@ -16,7 +16,7 @@ class Model(Protocol):
     """A dataclass of arrays, numbers and such dataclasses, which is stored field by field."""
 
     @property
-    def covariance(self) -> Covariance: ...
+    def covariance(self) -> Covariance | None: ...
 
     def predict(self, Z: Floats) -> Floats: ...
 
@@ -25,11 +25,13 @@ class Model(Protocol):
 class Problem:
     """Standardised labels; kernels are tuned on the rows `tuning`.
 
-    Once the plain kernel is fitted, it is the `pilot`, and `guesses` are its held-out predictions.
+    `reference` is a sample of the pool. Once the first candidate is fitted, `guesses` are its
+    held-out predictions, and its kernel is the `pilot` if it has a length scale for each input.
     """
 
     Z: Floats
     y: Floats
+    reference: Floats
     input_warp: Warp
     tuning: Ints
     activation: Activation
@@ -38,6 +40,11 @@ class Problem:
     rng: np.random.Generator
     pilot: Kernel | None = None
     guesses: Floats | None = None
+    # Each label's variance, as far as replicates have shown it.
+    noise: Floats | float = 0.0
+
+    def known_noise(self, warp: Warp) -> Floats:
+        return np.asarray(self.noise / warp.stretch(self.y) ** 2)
 
 
 class Estimator(Protocol):

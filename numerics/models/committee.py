@@ -97,12 +97,13 @@ class Networks:
     other_shape: bool = False
 
     def fit(self, problem: Problem, warp: Warp) -> Candidate:
-        assert problem.pilot is not None and problem.guesses is not None
+        assert problem.guesses is not None
         Z, targets, activation, rng = problem.Z, warp(problem.y), problem.activation, problem.rng
         if self.other_shape:
             activation = "swish" if activation in ("sigmoid", "tanh") else "tanh"
         error = float(np.mean((targets - warp(problem.guesses)) ** 2))
-        scales = np.sqrt(problem.pilot.relevance / problem.pilot.relevance.sum())
+        relevance = problem.pilot.relevance if problem.pilot else np.ones(Z.shape[1])
+        scales = np.sqrt(relevance / relevance.sum())
         inputs, folds = _with_ones(problem.input_warp(Z) * scales), rng.permutation(len(Z)) % _FOLDS
         nets = [_Net(initial_weights(len(scales), problem.width, rng), 0) for _ in set(folds)]
         train = _gauss_newton if len(Z) <= _GAUSS_NEWTON_LABELS else _adam

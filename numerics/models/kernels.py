@@ -1,6 +1,6 @@
 """Gaussian processes as candidates, held out one label at a time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,6 +25,7 @@ class GaussianProcess:
             level = warp(np.clip(problem.guesses, y.min(), y.max()))
             clues = np.column_stack([level, problem.input_warp(Z)[:, inputs]]).clip(-4, 4)
             clues[:, 0] *= 2.5  # noise follows the predicted level more often than any one input
+        known = problem.known_noise(warp)
         kernel, noise_slopes, inflation = tune(
             Z[rows],
             targets[rows],
@@ -32,11 +33,11 @@ class GaussianProcess:
             warp=problem.input_warp,
             recipe=self.recipe,
             start=pilot,
+            known_noise=known[rows],
         )
-        noise = kernel.noise * np.exp(clues @ noise_slopes)
+        noise = kernel.noise * np.exp(clues @ noise_slopes) + known
         anchors, weights, residuals = regress(kernel, Z, targets, noise)
         residuals[rows] *= inflation
-        split = kernel.trend_columns.start
-        trend_weights = weights @ anchors[:, split:]
-        model = KernelModel(kernel, anchors[:, :split].copy(), weights, trend_weights)
+        kernel = replace(kernel, noise=kernel.noise + float(np.median(known)))
+        model = KernelModel.of(kernel, anchors, weights)
         return candidate(self.recipe.name, model, warp, targets, residuals)

@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.optimize import nnls
 
 from labelwise.numerics.arrays import Floats, RowFunction, stream
 from labelwise.numerics.features.target_scale import standardise
 from labelwise.numerics.features.warping import input_warp
+from labelwise.numerics.models.blending import blend_shares
 from labelwise.numerics.models.candidate import Problem
 from labelwise.numerics.models.committee import DEFAULT_WIDTH
-from labelwise.numerics.models.families import FAMILIES, Family, fit_candidates
+from labelwise.numerics.models.families import Family, fit_candidates, plan_for
 from labelwise.numerics.models.gp.kernel import Kernel
 from labelwise.numerics.models.gp.posterior import condition, nystrom
 from labelwise.numerics.models.network import Activation
@@ -22,7 +22,10 @@ __all__ = ["Family", "Predictor", "fit_predictor", "prior_features", "round_size
 _MOST_FEATURES = 256
 _SCORE_ANCHORS = 160
 _SMALLEST_SHARE = 0.04
+# Trees are slow to predict with, and cannot be recovered as a smooth network.
+_SMALLEST_TREE_SHARE = 0.1
 _TUNING_LABELS = 1280
+_WARP_CELLS = 2**18
 
 
 def round_sizes(budget: int, *, rounds: int | None, have: int) -> list[int]:
@@ -52,7 +55,8 @@ def prior_features(
     For `network` they span an untrained network's gradient features at the anchor rows.
     """
     rng = stream(seed, "prior features")
-    prior = FAMILIES[family].prior(input_warp(reference), activation, width or DEFAULT_WIDTH, rng)
+    plan, reference = plan_for(family, reference.shape[1]), _enough_to_warp(reference)
+    prior = plan.prior(reference, activation, width or DEFAULT_WIDTH, rng)
     anchors = rng.permutation(np.unique(reference, axis=0))[: min(budget // 2, _MOST_FEATURES) or 1]
     return nystrom(prior, prior.embed(anchors))
 
@@ -69,24 +73,31 @@ def fit_predictor(
     seed: int,
     previous: Predictor | None,
     final: bool,
+    noise: Floats | None = None,
 ) -> Predictor:
     """Fit the family's candidates to one target, and blend them by held-out error.
 
     `mass` is the share of the pool that each label stands for, and `reference` a uniform sample
-    of the pool. Until the `final` fit, `auto` leaves out its networks.
+    of the pool. Until the `final` fit, `auto` leaves out its networks and trees. `noise` is each
+    label's variance as far as it is known; kernels add what else they cannot explain.
     """
     rng = stream(seed, "fit", len(y))
     targets, centre, unit = standardise(y)
-    tuning, warp = np.sort(rng.permutation(len(y))[:_TUNING_LABELS]), input_warp(reference)
-    problem = Problem(Z, targets, warp, tuning, activation, width or DEFAULT_WIDTH, final, rng)
-    if previous and isinstance(start := previous.members[0].model.covariance, Kernel):
+    tuning, sample = np.sort(rng.permutation(len(y))[:_TUNING_LABELS]), _enough_to_warp(reference)
+    shape = activation, width or DEFAULT_WIDTH
+    problem = Problem(Z, targets, sample, input_warp(sample), tuning, *shape, final, rng)
+    if noise is not None:
+        problem = replace(problem, noise=noise / unit / unit)
+    if previous and isinstance(start := previous.first_covariance, Kernel):
         problem = replace(problem, pilot=start)
-    candidates = fit_candidates(problem, FAMILIES[family], zero=-centre / unit)
+    candidates = fit_candidates(problem, plan_for(family, Z.shape[1]), zero=-centre / unit)
     guesses = np.column_stack([candidate.held_out for candidate in candidates])
-    shares = blend_shares(guesses, targets, np.sqrt(mass))
+    covariances = [candidate.member.model.covariance for candidate in candidates]
+    smallest = np.array([_SMALLEST_SHARE if each else _SMALLEST_TREE_SHARE for each in covariances])
+    shares = blend_shares(guesses, targets, mass**0.25, smallest=smallest, rng=rng)
     kept = [0, *(1 + np.flatnonzero(shares[1:]))]
     held_out = guesses @ shares
-    scoring = condition(candidates[0].member.model.covariance, Z, anchors=_SCORE_ANCHORS)
+    scoring = condition(next(filter(None, covariances)), Z, anchors=_SCORE_ANCHORS)
     return Predictor(
         members=tuple(candidates[index].member for index in kept),
         shares=shares[kept],
@@ -99,12 +110,5 @@ def fit_predictor(
     )
 
 
-def blend_shares(held_out: Floats, y: Floats, mass: Floats) -> Floats:
-    """Shares that add up to 1, for the least weighted error of (labels, candidates) `held_out`."""
-    misses = (held_out - y[:, None]) * np.sqrt(mass)[:, None]
-    misses /= max(np.linalg.norm(misses, axis=0).min(), 1e-12)
-    # With the sum as one more residual, the solution is a multiple of the constrained one.
-    system = np.vstack([misses, np.ones(held_out.shape[1])])
-    shares: Floats = nnls(system, np.append(np.zeros(len(y)), 1.0))[0]
-    shares[shares < _SMALLEST_SHARE * shares.sum()] = 0  # not worth their time at prediction
-    return np.asarray(shares / shares.sum())
+def _enough_to_warp(reference: Floats) -> Floats:
+    return reference[: max(512, _WARP_CELLS // reference.shape[1])]

@@ -54,8 +54,14 @@ class Predictor:
 
     @property
     def covariance(self) -> Covariance:
-        """The prior covariance of the member with the largest share, which chooses rows."""
-        return self.members[int(np.argmax(self.shares))].model.covariance
+        """That of the member with the largest share, among those with one. It chooses rows."""
+        ranked = [self.members[int(index)] for index in np.argsort(-self.shares, kind="stable")]
+        return next(filter(None, (member.model.covariance for member in ranked)))
+
+    @property
+    def first_covariance(self) -> Covariance:
+        """That of the first member, which is the simplest."""
+        return next(filter(None, (member.model.covariance for member in self.members)))
 
     def usual_error(self, Z: Floats) -> Floats:
         """The size of the error, in standardised units, at rows with such predictions."""
@@ -63,8 +69,7 @@ class Predictor:
 
     def scorer(self) -> RowFunction:
         """Each row's ridge leverage, given the labelled rows."""
-        covariance = self.members[0].model.covariance
-        return RidgeLeverage(Nystrom(covariance, self.score_anchors, self.score_root))
+        return RidgeLeverage(Nystrom(self.first_covariance, self.score_anchors, self.score_root))
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         """One array a field, under dotted names such as `members.0.warp.centre`."""

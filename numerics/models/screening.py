@@ -15,6 +15,7 @@ _TUNING_LABELS = 256
 _MOST_LABELS = 1024
 _WARP_ROWS = 1024
 _FLOOR = 0.1
+_CLEARLY_BETTER = 0.7
 _FEWEST_TO_DOUBT = 20
 _MOST_SUSPECTS = 0.05
 # Misses in robust standard deviations: to take a second look, and to distrust a label.
@@ -31,9 +32,10 @@ class _Misses(NamedTuple):
 
 
 def inferred_scale(asked: TargetScale, Z: Floats, y: Floats, reference: Floats) -> TargetScale:
-    """The logarithm if it predicts held-out labels better, and otherwise a positive floor.
+    """The logarithm if it predicts held-out labels clearly better, and otherwise a positive floor.
 
-    Errors are compared between square roots, so that small labels count as well as large ones.
+    Both the median relative error and the error between square roots count, so that neither the
+    small labels nor the large ones decide alone.
     """
     if asked.log or not spans_decades(y):
         return asked
@@ -44,10 +46,12 @@ def inferred_scale(asked: TargetScale, Z: Floats, y: Floats, reference: Floats) 
 
     def miss(scale: TargetScale) -> float:
         targets = scale.forward(y)
-        held_out = targets - _misses(Z, targets, warp, np.ones(len(y), dtype=bool)).residuals
-        return float(np.linalg.norm(np.sqrt(scale.inverse(held_out)) - np.sqrt(y)))
+        residuals = _misses(Z, targets, warp, np.ones(len(y), dtype=bool)).residuals
+        held_out = scale.inverse(targets - residuals)
+        between_roots = np.linalg.norm(np.sqrt(held_out) - np.sqrt(y))
+        return float(np.sqrt(between_roots * np.median(np.abs(held_out / y - 1))))
 
-    if miss(logged) < miss(floored):
+    if miss(logged) < _CLEARLY_BETTER * miss(floored):
         return logged
     return asked if asked.low >= 0 else floored
 
@@ -86,7 +90,7 @@ def _misses(Z: Floats, y: Floats, warp: Warp, trusted: Bools) -> _Misses:
     _, centre, unit = standardise(y[rows])
     targets, some = (y - centre) / unit, rows[:: -(-len(rows) // _TUNING_LABELS)]
     clues = np.empty((len(some), 0))
-    tuned = tune(Z[some], targets[some], clues=clues, warp=warp, recipe=Recipe(""), start=None)
+    tuned = tune(Z[some], targets[some], clues=clues, warp=warp, recipe=Recipe(""))
     kernel, points = tuned.kernel, tuned.kernel.embed(Z)
     known = nystrom(kernel, points[rows], noise=kernel.noise)
     features, whitened = known.of_points(points), targets[rows] @ known.root

@@ -141,7 +141,7 @@ class Subject:
     def _posterior(self) -> Nystrom:
         predictor = self.model.fits[0].predictor
         if isinstance(predictor, Predictor):
-            covariance = predictor.members[0].model.covariance
+            covariance = predictor.first_covariance
             return Nystrom(covariance, predictor.score_anchors, predictor.score_root)
         # A fixed basis may miss the truth's shape, so its own covariance would be too sure.
         kernel = Kernel.untuned(input_warp(self.model.encoding(self.sample[:_TILE_ROWS])))

@@ -4,9 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from labelwise.numerics.arrays import Floats
 from labelwise.numerics.features.warping import Warp
+from labelwise.numerics.models.boosting import BoostedTrees
 from labelwise.numerics.models.candidate import Member
 from labelwise.numerics.models.committee import Committee
 from labelwise.numerics.models.gp.kernel import (
@@ -16,8 +18,10 @@ from labelwise.numerics.models.gp.kernel import (
     KernelModel,
     Trend,
 )
+from labelwise.numerics.models.gp.wide_kernel import FARTHEST, TINY, WideModel
 from labelwise.numerics.models.network import Network
 from labelwise.numerics.models.predictor import Predictor
+from labelwise.numerics.models.trees import Trees
 from labelwise.tasks.export.onnx_graph import Graph
 
 
@@ -34,6 +38,23 @@ def write_network(graph: Graph, network: Network, inputs: str) -> str:
         inputs = graph("Mul", graph("Tanh", graph("Div", inputs, limit)), limit)
     hidden = _activate(graph, network, graph("Gemm", inputs, network.W, network.b))
     return graph("Add", graph.dot(hidden, network.a / np.sqrt(len(network.a))), float(network.c))
+
+
+def write_trees(graph: Graph, trees: Trees, Z: str) -> str:
+    """All trees step down together, since ONNX's own tree operator sums in single precision."""
+    cells = graph("Cast", graph("Cast", Z, to=TensorProto.FLOAT), to=TensorProto.DOUBLE)
+    indices = (trees.splits.astype(np.int64), trees.children.ravel().astype(np.int64))
+    splits, children, thresholds = (graph("Identity", v) for v in (*indices, trees.thresholds))
+    nodes = graph("Expand", trees.roots.astype(np.int64), graph("Shape", graph.columns(Z, [0])))
+    level = trees.roots
+    while len(level := level[trees.children[level, 0] != level]):
+        values = graph("GatherElements", cells, graph("Gather", splits, nodes), axis=1)
+        above = graph("Greater", values, graph("Gather", thresholds, nodes))
+        side = graph("Cast", above, to=TensorProto.INT64)
+        nodes = graph("Gather", children, graph.affine(nodes, 2, side))
+        level = trees.children[level].ravel()
+    leaves = graph("Gather", trees.values / np.float64(len(trees.roots)), nodes)
+    return graph("ReduceSum", leaves, [1], keepdims=0)
 
 
 def _activate(graph: Graph, network: Network, z: str) -> str:
@@ -86,6 +107,32 @@ def _kernel_model(graph: Graph, model: KernelModel, Z: str) -> str:
     return total
 
 
+def _boosted_trees(graph: Graph, model: BoostedTrees, Z: str) -> str:
+    return graph("Add", write_trees(graph, model.trees, Z), model.offset)
+
+
+def _wide_model(graph: Graph, model: WideModel, Z: str) -> str:
+    kernel = model.covariance
+    anchors, (constant, *sizes, _) = model.anchors[:, : len(kernel.origin)], kernel.sizes
+    cells = graph.clip(
+        graph("Sub", _warp(graph, kernel.warp, Z), kernel.origin), -FARTHEST, FARTHEST
+    )
+    cells = graph("Div", cells, kernel.length)
+    own, theirs = graph.row_sums(graph("Mul", cells, cells)), np.square(anchors).sum(axis=1)
+    products = graph("MatMul", cells, anchors.T)
+    union = graph("Sub", graph("Add", own, theirs + TINY), products)
+    gaps = graph("Sub", graph("Sqrt", own), np.sqrt(theirs))
+    terms = [
+        products,
+        graph("Div", graph("Add", products, TINY), union),
+        graph("Exp", graph("Mul", graph("Mul", gaps, gaps), -2.0)),
+    ]
+    total = _kernel_model(graph, model.focused_part(), graph.columns(Z, kernel.columns))
+    for size, term in zip(sizes, terms, strict=True):
+        total = graph("Add", total, graph.dot(term, size * model.weights))
+    return graph("Add", total, constant * model.weights.sum())
+
+
 def _trend(graph: Graph, trend: Trend, Z: str, warped: str, inputs: int) -> str:
     parts = [graph("Pad", graph("Div", warped, np.sqrt(inputs)), [0, 1, 0, 0], 1.0)]
     if len(trend.raw):
@@ -130,4 +177,6 @@ def _matern(graph: Graph, squares: str, smoothness: float) -> str:
 WRITERS: dict[type, Callable[[Graph, Any, str], str]] = {
     KernelModel: _kernel_model,
     Committee: _committee,
+    BoostedTrees: _boosted_trees,
+    WideModel: _wide_model,
 }

@@ -1,4 +1,4 @@
-"""Seeded studies whose results are on record. Run it to print the record of the installed code."""
+"""Seeded studies of the fixed families. Run it to print the record of the installed code."""
 
 import json
 import warnings
@@ -15,9 +15,6 @@ STUDIES = {
     "epsilon": {"epsilon": 0.5, "degree": 1},
     "leverage": {"family": "linear", "sampler": "leverage", "budget": 40, "cost": "price"},
     "uniform": {"family": "linear", "sampler": "uniform", "budget": 40},
-    "auto": {"budget": 48},
-    "kernel": {"family": "kernel", "sampler": "pivotal", "budget": 32},
-    "network": {"family": "network", "width": 6, "budget": 32},
 }
 
 

@@ -21,11 +21,16 @@ _MIXED_INPUTS = 12
 _WAVY_INPUTS = 24
 _MOST_STEPS = 25
 _SMALLEST_GAIN = 0.1
+# The sparse prior: wide in each inverse length scale ρ, times (1 + (ρ/unused)²)^(−sparsity/2).
+_SPARSE_FREEDOM, _UNUSED_SCALE, _SPARSITY = 2.5, 0.03, 0.5
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """The shape of a kernel. `mixing` is the prior deviation of the metric's off-diagonal."""
+    """The shape of a kernel. `mixing` is the prior deviation of the metric's off-diagonal.
+
+    A `sparse` prior expects a few inputs to matter much, and the rest not at all.
+    """
 
     name: str
     smoothness: float = 2.5
@@ -34,6 +39,7 @@ class Recipe:
     additive: bool = False
     bending: bool = False
     uneven_noise: bool = False
+    sparse: bool = False
 
 
 class Tuned(NamedTuple):
@@ -71,13 +77,20 @@ class _Slope(NamedTuple):
 
 
 def tune(
-    Z: Floats, targets: Floats, *, clues: Floats, warp: Warp, recipe: Recipe, start: Kernel | None
+    Z: Floats,
+    targets: Floats,
+    *,
+    clues: Floats,
+    warp: Warp,
+    recipe: Recipe,
+    start: Kernel | None = None,
+    known_noise: Floats | float = 0.0,
 ) -> Tuned:
     """The most probable kernel for standardised targets, searched for from `start`.
 
-    The noise may vary with the (labels, any) `clues`.
+    The noise may vary with the (labels, any) `clues`, and adds to each label's `known_noise`.
     """
-    evidence = _Evidence(Z, targets, clues, warp, recipe, start)
+    evidence = _Evidence(Z, targets, clues, warp, recipe, start, known_noise)
     starts = [
         evidence.at(settings) for settings in (evidence.starting_from(start), evidence.prior_mean)
     ]
@@ -131,7 +144,9 @@ class _Evidence:
         warp: Warp,
         recipe: Recipe,
         start: Kernel | None,
+        known_noise: Floats | float = 0.0,
     ) -> None:
+        self.known_noise, self.sparsity = known_noise, _SPARSITY * recipe.sparse
         self.targets, self.clues, self.warp, self.recipe = targets, clues, warp, recipe
         self.warped = warp(Z)
         self.inputs = Z.shape[1]
@@ -152,12 +167,14 @@ class _Evidence:
             zip(priors, np.split(np.arange(ends[-1]), ends[:-1]), strict=True)
         )
         self.where["trend"] = np.concatenate([self.where[k] for k in ("linear", "raw", "wavy")])
+        self.scales = np.concatenate([self.where[f"scales {t}"] for t in range(recipe.terms)])
         self.prior_mean = np.concatenate([mean for mean, _ in priors.values()])
         self.prior_precision = np.linalg.inv(block_diag(*(cov for _, cov in priors.values())))
 
     def _priors(self) -> dict[str, tuple[Floats, Floats]]:
         # With few labels an input, the length scales are held closer together.
         freedom = 1.2 * min(1, np.sqrt(len(self.targets) / (8 * self.inputs)))
+        freedom = _SPARSE_FREEDOM if self.recipe.sparse else freedom
         usual_scale = -0.5 * np.log(self.inputs) - 0.5
         priors = {
             "noise": _prior(1, -3, 4),
@@ -231,16 +248,20 @@ class _Evidence:
             gram += values
             terms.append(_Term(scaled, mixer, points, values, slopes))
         jitter = JITTER * np.trace(gram) / len(gram)
-        gram.flat[:: len(gram) + 1] += self._noises(settings) + jitter
+        gram.flat[:: len(gram) + 1] += self._noises(settings) + self.known_noise + jitter
         factor, failed = lapack.dpotrf(gram.T, lower=True, overwrite_a=True)
         if failed:
             return None
         weights = lapack.dpotrs(factor, self.targets, lower=True)[0]
         gap = settings - self.prior_mean
         misfit = self.targets @ weights + gap @ self.prior_precision @ gap
+        misfit += self.sparsity * np.log1p(self._in_use(settings)).sum()
         return _State(
             settings, misfit / 2 + np.log(factor.diagonal()).sum(), factor, weights, terms
         )
+
+    def _in_use(self, settings: Floats) -> Floats:
+        return np.asarray(np.exp(2 * settings[self.scales]) / _UNUSED_SCALE**2)
 
     def slope(self, state: _State) -> _Slope:
         """The gradient is ½ tr(W ∂K), with W = K⁻¹ − ααᵀ and α = K⁻¹y."""
@@ -275,6 +296,9 @@ class _Evidence:
             add(where, size * traces, size * columns)
         solved = inverse @ V
         curvature = V.T @ solved / 2 + self.prior_precision
+        used = 1 - 1 / (1 + self._in_use(settings))
+        gradient[self.scales] += self.sparsity * used
+        curvature[self.scales, self.scales] += 2 * self.sparsity * used * (1 - used)
         # Take out what only changes a row's own predictive variance.
         precision = inverse.diagonal()[:, None]
         solved[:, noisy] -= alpha[:, None] / precision * (np.square(inverse) @ noises)

@@ -142,6 +142,12 @@ class KernelModel:
     weights: Floats
     trend_weights: Floats
 
+    @classmethod
+    def of(cls, kernel: Kernel, points: Floats, weights: Floats) -> Self:
+        """The function between(·, points) @ weights."""
+        split = kernel.trend_columns.start
+        return cls(kernel, points[:, :split].copy(), weights, weights @ points[:, split:])
+
     def predict(self, Z: Floats) -> Floats:
         kernel, output = self.covariance, np.empty(len(Z))
         terms = list(zip(kernel.metrics, self._terms(), strict=True))

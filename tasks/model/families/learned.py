@@ -86,7 +86,14 @@ class Blend:
         return training
 
     def fit(
-        self, raw: Floats, labels: Floats, mass: Floats, *, start: Parameters | None, final: bool
+        self,
+        raw: Floats,
+        labels: Floats,
+        mass: Floats,
+        *,
+        start: Parameters | None,
+        final: bool,
+        noise: Floats | None = None,
     ) -> Solution:
         reference, (activation, width) = self.pool.reference(), self.settings.family_shape
         inputs = self.pool.encoding(raw)
@@ -101,6 +108,7 @@ class Blend:
             seed=self.settings.seed,
             previous=start if isinstance(start, Predictor) else None,
             final=final,
+            noise=noise,
         )
         on_reference = predictor.predict(reference)
         difficulty = Difficulty.of_covariance(predictor.covariance, inputs, reference)

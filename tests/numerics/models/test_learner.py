@@ -80,7 +80,8 @@ def test_each_family_learns_and_knows_its_error(fitted, family):
     predictor, unseen = fitted[family], POOL[100:]
     error = rmse(predictor.predict(unseen), ridge(unseen))
     assert error < 0.12 * ridge(unseen).std()
-    assert 0.5 < rmse(predictor.held_out, ridge(POOL[:100])) / error < 2
+    held_out = rmse(predictor.held_out, ridge(POOL[:100]))
+    assert 0.75 < np.hypot(held_out, 0.05) / np.hypot(error, 0.05) < 1.5
 
 
 def test_a_named_family_holds_no_other(fitted):
@@ -143,6 +144,33 @@ def test_a_round_of_constant_labels_does_not_spoil_the_next():
     flat = fit(POOL[:20], np.zeros(20))
     predictor = fit(POOL[:60], ridge(POOL[:60]), previous=flat, final=False)
     assert rmse(predictor.predict(POOL), ridge(POOL)) < 0.1
+
+
+def test_steps_are_left_to_trees():
+    y = 3 * ((POOL[:, 0] > 0) & (POOL[:, 1] < 0.4)) + np.where(POOL[:, 2] > 0.3, 1.0, -1.0)
+    blend, kernels = (fit(POOL[:120], y[:120], family) for family in ("auto", "kernel"))
+    assert "trees" in blend.description
+    assert rmse(blend.predict(POOL), y) < 0.85 * rmse(kernels.predict(POOL), y)
+
+
+@pytest.mark.parametrize("inputs", [40, 400])
+def test_a_few_relevant_inputs_are_found_among_many(inputs):
+    Z = np.random.default_rng(5).uniform(-1.7, 1.7, (500, inputs))
+    y = np.sin(Z[:, 7]) + 0.5 * Z[:, 23] ** 2 + 0.5 * Z[:, 31]
+    assert rmse(fit(Z[:80], y[:80], reference=Z).predict(Z), y) < 0.1 * y.std()
+
+
+def test_selecting_among_wide_inputs_does_not_flatter_noise():
+    rng = np.random.default_rng(6)
+    Z, y = rng.normal(size=(80, 400)), rng.normal(size=80)
+    assert rmse(fit(Z, y, reference=Z).held_out, y) > 0.93 * y.std()
+
+
+def test_a_label_of_known_noise_counts_for_less():
+    y, noise = ridge(POOL[:60]), np.zeros(60)
+    y[:6], noise[:6] = y[:6] + np.array([1, -1] * 3), 1.0
+    told, untold = (fit(POOL[:60], y, final=False, noise=each) for each in (noise, None))
+    assert rmse(told.predict(POOL), ridge(POOL)) < 0.5 * rmse(untold.predict(POOL), ridge(POOL))
 
 
 def test_a_multiplicative_target_is_transformed():

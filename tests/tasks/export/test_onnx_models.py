@@ -8,7 +8,7 @@ import pytest
 from onnx import TensorProto, helper
 
 from labelwise.numerics.models import committee, learner
-from labelwise.numerics.models.families import FAMILIES, MODELS
+from labelwise.numerics.models.families import FAMILIES, MODELS, WIDE_FAMILIES
 from labelwise.tasks.export.onnx_graph import Graph
 from labelwise.tasks.export.onnx_models import write_blend
 
@@ -24,11 +24,15 @@ FAR = np.vstack([Z, 30 * rng.normal(size=(20, Z.shape[1]))])
 def blend():
     """Every candidate of the default family, in equal shares."""
     plan = FAMILIES["auto"]
-    steps = tuple(step._replace(when=lambda *_: True) for step in plan.steps)
+    steps = tuple(
+        step._replace(when=lambda *_: True) for step in plan.steps + WIDE_FAMILIES["kernel"].steps
+    )
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(FAMILIES, "auto", plan._replace(steps=steps))
         patch.setattr(committee, "_GAUSS_NEWTON_STEPS", 3)
-        patch.setattr(learner, "blend_shares", lambda guesses, *_: np.ones(guesses.shape[1]) / 8)
+        patch.setattr(
+            learner, "blend_shares", lambda guesses, *_, **__: np.ones(len(guesses.T)) / 8
+        )
         shape = {"family": "auto", "activation": "swish", "width": 4, "seed": 0}
         return learner.fit_predictor(
             Z[:48], Y[:48], mass=np.ones(48) / 48, reference=Z, previous=None, final=True, **shape

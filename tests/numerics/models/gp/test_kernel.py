@@ -6,12 +6,12 @@ from scipy.spatial.distance import cdist
 from scipy.special import gamma, kv
 
 from labelwise.numerics.features.warping import input_warp, target_warps
+from labelwise.numerics.models.blending import blend_shares
 from labelwise.numerics.models.committee import GradientKernel, initial_weights
 from labelwise.numerics.models.gp.evidence import Recipe, _Evidence, tune
 from labelwise.numerics.models.gp.kernel import Kernel
 from labelwise.numerics.models.gp.matern import matern, matern_sums
 from labelwise.numerics.models.gp.posterior import condition, regress, regress_on_anchors
-from labelwise.numerics.models.learner import blend_shares
 from labelwise.numerics.models.network import Network
 
 RNG = np.random.default_rng(0)
@@ -123,4 +123,5 @@ def test_blend_shares_follow_inverse_variances():
     rng = np.random.default_rng(4)
     y = rng.normal(size=5000)
     held_out = y[:, None] + rng.normal(size=(5000, 3)) * [1, 2, 30]
-    np.testing.assert_allclose(blend_shares(held_out, y, np.ones(5000)), [0.8, 0.2, 0], atol=0.03)
+    shares = blend_shares(held_out, y, np.ones(5000), smallest=np.full(3, 0.04), rng=rng)
+    np.testing.assert_allclose(shares, [0.8, 0.2, 0], atol=0.03)
