@@ -15,7 +15,7 @@ from labelwise.storage.records import key_of
 from labelwise.storage.study.folder import Study
 from labelwise.storage.study.settings import PATH_OPTIONS, Settings, is_remote, updated
 
-_LOCKS = {"run.lock", "run.holder", "ledger.lock"}
+_LOCKS = {"page.lock", "run.lock", "run.holder", "ledger.lock"}
 
 
 def is_idle(study: Study, options: Mapping[str, Any]) -> bool:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from labelwise.cli import analyze, labelling, results, running
+from labelwise.cli import analyze, labelling, opening, results, running
 from labelwise.flows.hosting.delivery import prompt_exit
 from labelwise.numerics.errors import InputError, LabelwiseError, explaining_disk_errors
 
@@ -43,6 +43,7 @@ for command in (
     running.plan,
     running.run,
     labelling.label,
+    opening.open_page,
     results.status,
     results.best,
     analyze.analyze,
@@ -52,7 +53,7 @@ for command in (
     running.backtest,
     running.serve,
 ):
-    app.command()(command)
+    app.command("open" if command is opening.open_page else None)(command)
 
 
 def _exit_on_lost_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:

@@ -135,7 +135,7 @@ class Study:
         folders = ["pool", "scores", "fits", "rounds", "sheets", "runs", "jobs"]
         records = ["study.json", "pool.json", "state.json", "pinned.json", "withdrawn.json"]
         ledger = ["ledger.jsonl", "ledger.torn", "ledger.count", "rounds.count"]
-        locks = ["run.lock", "run.holder", "ledger.lock"]
+        locks = ["page.lock", "run.lock", "run.holder", "ledger.lock"]
         sheets = ["to-label.csv", "to-label.xlsx", "sheets.json"]
         results = ["model.npz", "answer.json", "report.html"]
         return [*folders, *records, *ledger, *results, *sheets, *locks]

@@ -10,11 +10,12 @@ from labelwise.tasks.runtime.job import Job
 def run_stages(job: Job) -> State:
     """Take a study as far as it can go."""
     stages = Stages(job)
-    labels = buy_labels(stages)
-    if stages.can_fit():
-        labels = _finish(stages, labels)
-    stages.answer_question(labels)
+    conclude(stages, buy_labels(stages))
     return stages.state
+
+
+def conclude(stages: Stages, labels: Reference) -> None:
+    stages.answer_question(_finish(stages, labels) if stages.can_fit() else labels)
 
 
 def buy_labels(stages: Stages) -> Reference:

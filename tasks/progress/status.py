@@ -133,6 +133,14 @@ def describe_next_step(status: Status, *, study: str | None = None) -> str:
     )
 
 
+def describe_result(status: Status) -> list[str]:
+    """The answer to the study's question, and each target's error."""
+    answer = describe_answer(status.answer) if status.answer else []
+    return answer + [
+        describe_error(each) for each in (status.model.targets if status.model else [])
+    ]
+
+
 def describe(status: Status) -> str:
     lines = [f"Study {Path(status.study).name}: {status.state}.", describe_cost(status)]
     lines += status.label_notes
