@@ -7,13 +7,25 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-byteco
 	--constraint constraints.txt --reinstall-package labelwise \
 	--config-settings-package labelwise:editable_mode=strict
 
-.PHONY: demo test lint install constraints
+.PHONY: demo test quick test-oldest lint install constraints
 
 demo: install
 	$(BIN)/labelwise demo
 
 test: .venv/.dev
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
+quick: .venv/.dev
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m "not slow"
+
+# The lowest versions that pyproject.toml allows, with today's test tools.
+test-oldest: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-oldest
+	$(BIN)/uv pip compile --quiet pyproject.toml --python .venv-oldest --resolution lowest-direct \
+		--extra dashboard --extra onnx --extra s3 --output-file .venv-oldest/lowest.txt
+	$(BIN)/uv pip install --quiet --python .venv-oldest --compile-bytecode \
+		--constraint .venv-oldest/lowest.txt '.[dev]'
+	.venv-oldest/bin/python -m pytest --numprocesses 2 --dist loadfile $(TESTS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
