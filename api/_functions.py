@@ -151,6 +151,7 @@ def _job(
     if is_new and options.get("target") is None:
         options["target"] = _implied_targets(options, _column_names(X))
     given = InMemory(None if location else X, oracle, basis, options.get("target") is not None)
+    given = replace(given, waits_for_queue=True)
     with ExitStack() as stack:
         study = Study(folder or stack.enter_context(_temporary_study()))
         columns = _column_names(X)
@@ -200,7 +201,7 @@ def _implied_targets(options: dict[str, Any], columns: set[str]) -> list[str] | 
     if names and all(numbers):
         count = max(2, *(int(number[1]) for number in numbers if number))
         return [f"y{number}" for number in range(1, count + 1)]
-    if len(names) > 1:
+    if len(names) > 1 and not options.get("read"):
         Monitor().notice(
             f"Unless the oracle names its answers, they are taken to be {', '.join(names)}, in "
             "that order. Give target=[...] to say so yourself."

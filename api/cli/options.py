@@ -66,6 +66,7 @@ SIMULATOR = {
     "template": _Option(_NAMES, "FILE", "An input deck, filled in for each row in its own folder."),
     "read": _Option(_NAMES, "'NAME=FILE:REGEX'", "Take a target from a file in that folder."),
     "submit": _Option(str, "slurm", "Send the commands to a queue; a later run collects them."),
+    "submit_options": _Option(_NAMES, "'--time=30 ...'", "Options for sbatch, for each row's job."),
 }
 PEOPLE = {
     "show": _Option(_NAMES, "NAMES", "The columns that people see, on the sheet and the page."),

@@ -111,6 +111,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     template: Names = ()
     read: Names = ()
     submit: Literal["slurm"] | None = None
+    submit_options: Names = ()
 
     show: Names = ()
     sheet_format: Literal["csv", "xlsx"] = "csv"
@@ -212,6 +213,10 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
             (shared, f"{shared} cannot be both target and feature. Take it out of --features."),
             (len(set(self.target)) < len(self.target), "A --target is given twice. Give it once."),
             ("row_id" in self.target, "'row_id' names the rows. Give the target another name."),
+            (
+                (self.template or self.read or self.submit) and not self.command,
+                "--template, --read and --submit need a program to run. Give --command.",
+            ),
             (self.size and self.pool, "--size is for a generated pool. Drop it, or use --inputs."),
             (
                 self.budget and not self.cost and not float(self.budget).is_integer(),
@@ -280,9 +285,11 @@ def updated(settings: Settings | None, options: Mapping[str, Any]) -> Settings:
     values = overlaid(settings.model_dump() if settings else {}, given)
     values = {name: value for name, value in values.items() if not _is_blank(value)}
     if "target" not in values or not _as_texts(values["target"]):
-        named = targets_named_in(values)
+        named, read = targets_named_in(values), _targets_read_in(values)
         # A simulator's numbers are matched by their order, which a goal does not give.
-        is_clear = len(named) == 1 or not (values.get("command") or values.get("oracle"))
+        is_clear = len({*named} - {*read}) <= 1 or not (
+            values.get("command") or values.get("oracle")
+        )
         values["target"] = named if is_clear else ()
     try:
         return Settings(**values)
@@ -291,7 +298,7 @@ def updated(settings: Settings | None, options: Mapping[str, Any]) -> Settings:
 
 
 def targets_named_in(options: Mapping[str, Any]) -> list[str]:
-    """The targets that a goal, --classes or --curve names, which need no --target."""
+    """The targets that --read, a goal, --classes or --curve names, which need no --target."""
     goal = {name: _as_texts(options.get(name, ())) for name in GOAL_OPTIONS}
     usable = {
         name: texts for name, texts in goal.items() if isinstance(texts, tuple) and any(texts)
@@ -301,7 +308,12 @@ def targets_named_in(options: Mapping[str, Any]) -> list[str]:
         *(classes if isinstance(classes, dict) else ()),
         *curves_by_target(_as_texts(curve or ())),
     ]
-    return list(dict.fromkeys([*parse_question(**usable).targets, *filter(None, others)]))
+    named = [*_targets_read_in(options), *parse_question(**usable).targets, *others]
+    return list(dict.fromkeys(filter(None, named)))
+
+
+def _targets_read_in(options: Mapping[str, Any]) -> list[str]:
+    return [text.partition("=")[0].strip() for text in _as_texts(options.get("read") or ())]
 
 
 def scaled_targets_in(options: Mapping[str, Any]) -> list[str]:
@@ -323,6 +335,8 @@ def overlaid(values: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, A
         if given.keys() & group
         for name in group
     }
+    if given.keys() & {"labels", "oracle"} or _is_blank(given.get("command")):
+        obsolete |= {"template", "read", "submit"}
     if given.get("family", "polynomial") != "polynomial" or "basis" in given:
         obsolete.add("degree")
     goal = {name for name in ("maximize", "minimize", "find") if name in given}
@@ -342,6 +356,9 @@ def anchored(options: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         value = result.get(name)
         if isinstance(value, str | os.PathLike) and value and not is_remote(str(value)):
             result[name] = os.path.normpath(folder.absolute() / Path(value).expanduser())
+    if (decks := result.get("template")) and not _is_blank(decks):
+        decks = _as_texts([decks] if isinstance(decks, os.PathLike) else decks)
+        result["template"] = [anchored({"pool": deck}, folder)["pool"] for deck in decks]
     if any(result.get(name) for name in ("oracle", "command", "basis")):
         result["workdir"] = str(folder.absolute())
     return result

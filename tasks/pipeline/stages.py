@@ -17,7 +17,7 @@ from labelwise.tasks.goals import goal_of
 from labelwise.tasks.goals.base import Goal
 from labelwise.tasks.labels.collect import collect_labels
 from labelwise.tasks.labels.known import take_known_labels
-from labelwise.tasks.labels.sources import label_source
+from labelwise.tasks.labels.sources import label_source, withdraw_jobs
 from labelwise.tasks.labels.sources.sheet import take_in_own_sheet
 from labelwise.tasks.labels.unsaved import take_in_unsaved
 from labelwise.tasks.model.families import family_of
@@ -89,6 +89,7 @@ class Stages:
         """Refuse a budget that is too small, and withdraw the requests that no longer stand."""
         check_budget(self.job.settings, self.progress, self.pool, self.fitter.dimension)
         withdraw_stale(self.job.workspace, self.job.settings, self.pool)
+        withdraw_jobs(self.job, self.progress.pending)
         return self._labels()
 
     def wants_labels(self) -> bool:

@@ -48,6 +48,7 @@ class Status(BaseModel):
     sheet: str = "to-label.csv"
     # On replicates, bounds and edited inputs.
     label_notes: list[str] = []
+    queue: str | None = None
 
 
 def status_of(study: Study) -> Status:
@@ -75,6 +76,7 @@ def status_of(study: Study) -> Status:
         rounds=len(progress.rounds),
         model=outcome,
         model_is_stale=outcome is not None and outcome.labels_key != progress.key,
+        queue=settings.submit,
         answer=answer if answer and answer.question == str(settings.question) else None,
         targets=list(settings.target),
         sheet=study.sheet_as(settings.sheet_format).name,
@@ -114,6 +116,8 @@ def describe_next_step(status: Status, *, study: str | None = None) -> str:
         return f"The last run failed: {status.error}\nMend that, then {run} goes on from there."
     if status.state == "interrupted":
         return f"The last run was cut short. {run} goes on from there."
+    if status.labels.pending and status.queue:
+        return f"{status.labels.pending:,} rows wait for the queue. {run} collects what has ended."
     if status.labels.pending:
         return (
             f"Fill in the {status.labels.pending:,} blank rows of {study}/{status.sheet}, then "

@@ -26,6 +26,7 @@ class InMemory:
     basis: RowFunction | None = None
     # If not, the oracle's first answer shows how many targets there are.
     targets_named: bool = True
+    waits_for_queue: bool = False
 
 
 @dataclass

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
 from typing import IO, Any
 
 from labelwise.tasks.labels.calls.answers import CallFailed, labels_from_output
@@ -35,6 +36,15 @@ class Tail:
     def __init__(self) -> None:
         self._kept = b""
 
+    @classmethod
+    def of(cls, path: Path) -> "Tail":
+        """Empty if there is no such file."""
+        tail = cls()
+        with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+            while chunk := file.read(1 << 20):
+                tail.add(chunk)
+        return tail
+
     def add(self, chunk: bytes) -> None:
         self._kept += chunk
         if len(self._kept) > 4 * KEPT_BYTES:
@@ -49,7 +59,7 @@ class Tail:
         return DECORATION.sub(b"", self._kept).decode(errors="replace")
 
 
-def _failure(cause: object, output: Tail) -> CallFailed:
+def failure_with(cause: object, output: Tail) -> CallFailed:
     return CallFailed(f"{cause}\n{output.text().strip()[-SHOWN_CHARACTERS:]}".rstrip())
 
 
@@ -63,14 +73,16 @@ def _read_until(
 ) -> None:
     """Pass each stream to its sink until `finished`, or the program's end, or TimeoutError."""
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+    pause = 0.001
     with selectors.DefaultSelector() as selector:
         for stream, sink in sinks.items():
             if stream is not None:
                 selector.register(stream, selectors.EVENT_READ, sink)
         while True:
             ended = program.process.poll() is not None
-            streams_open = bool(selector.get_map())
-            ready = selector.select(0 if ended else POLL_SECONDS if streams_open else 0.001)
+            # With no stream to show its end, look often at first and seldom later.
+            pause = 0.001 if selector.get_map() else min(1.2 * pause, POLL_SECONDS)
+            ready = selector.select(0 if ended else POLL_SECONDS if selector.get_map() else pause)
             for key, _ in ready:
                 try:
                     chunk = os.read(key.fd, KEPT_BYTES)
@@ -90,7 +102,7 @@ def _read_until(
 
 def _start(argv: Sequence[str], workdir: str, **streams: Any) -> Guarded:
     try:
-        return Guarded(argv, cwd=workdir, stdout=subprocess.PIPE, **streams)
+        return Guarded(argv, cwd=workdir, **{"stdout": subprocess.PIPE, **streams})
     except (OSError, ValueError) as error:  # no such folder; an argument too long, or with a NUL
         raise CallFailed(f"could not be started: {error}") from None
 
@@ -116,7 +128,28 @@ def run_command(
                 raise CallFailed(describe_exit(program.process.returncode))
             return labels_from_output(output.text(), targets)
         except (CallFailed, TimeoutError) as cause:
-            raise _failure(cause, errors if errors.text().strip() else output) from None
+            raise failure_with(cause, errors if errors.text().strip() else output) from None
+
+
+def run_to_files(
+    argv: Sequence[str],
+    *,
+    output: Path,
+    errors: Path,
+    timeout: float | None,
+    abandoned: Callable[[], bool],
+) -> str | None:
+    """Run a simulator in the folder of `output`, and say how it failed, if it did."""
+    with (
+        output.open("wb") as out,
+        errors.open("wb") as err,
+        _start(argv, str(output.parent), stdout=out.fileno(), stderr=err.fileno()) as program,
+    ):
+        try:
+            _read_until(lambda: False, {}, program, timeout=timeout, abandoned=abandoned)
+        except TimeoutError as cause:
+            return str(cause)
+        return describe_exit(status) if (status := program.process.returncode) else None
 
 
 class OracleProcess:
@@ -174,15 +207,17 @@ class OracleProcess:
             )
         except TimeoutError as cause:
             self.close()
-            raise _failure(cause, output) from None
+            raise failure_with(cause, output) from None
         except BaseException:
             self.close()
             raise
         if not received.endswith(b"\n"):
-            raise _failure(f"the oracle's process {describe_exit(self._program.stop())}", output)
+            raise failure_with(
+                f"the oracle's process {describe_exit(self._program.stop())}", output
+            )
         reply = json.loads(received)
         if "error" in reply:
-            raise _failure(reply["error"], output)
+            raise failure_with(reply["error"], output)
         return dict(reply["labels"])
 
     def close(self) -> None:

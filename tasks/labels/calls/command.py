@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from labelwise.numerics.errors import InputError, suggest
+from labelwise.tasks.labels.calls.fields import check_format, split_field
 
 BRACES = re.compile(r"\{\{|\}\}|\{([^{}]*)\}|[{}]")
 # No argument can hold a NUL, so it can mark a placeholder's place while the words are split.
@@ -31,8 +32,9 @@ class Command:
 
     def check(self, columns: Collection[str], workdir: str) -> None:
         known = [*columns, "row_id"]
-        for name in self.names:
-            if name not in known:
+        for field in self.names:
+            check_format(field, known, "--command")
+            if (name := split_field(field, known)[0]) not in known:
                 raise InputError(
                     f"--command has the placeholder {{{name}}}, but the pool has no such column. "
                     f"{suggest(name, known)} {LITERAL_BRACES}"

@@ -9,16 +9,25 @@ import queue
 import threading
 import time
 import uuid
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from labelwise.numerics.errors import InputError, LabelwiseError
+from labelwise.storage.kinds import Label
 from labelwise.tasks.labels.calls.answers import CallFailed
-from labelwise.tasks.labels.calls.attempts import Abandoned, OracleProcess, run_command
+from labelwise.tasks.labels.calls.attempts import (
+    Abandoned,
+    OracleProcess,
+    run_command,
+    run_to_files,
+)
 from labelwise.tasks.labels.calls.command import parse_command
+from labelwise.tasks.labels.calls.fields import Fields
+from labelwise.tasks.labels.calls.folders import Folders, failure_in
+from labelwise.tasks.labels.calls.outputs import STDERR, STDOUT
 from labelwise.tasks.runtime.functions import load_function
 
 if TYPE_CHECKING:
@@ -39,13 +48,17 @@ class Request:
     text: dict[str, str]
     values: dict[str, bool | int | float | str | None]
 
+    @property
+    def fields(self) -> Fields:
+        return Fields(self.text, self.values, self.row_id)
+
 
 @dataclass(frozen=True)
 class Outcome:
     """A row's finite labels by target. With none at all, `error` says why, cause first."""
 
     row: int
-    values: dict[str, float]
+    values: Mapping[str, Label]
     error: str | None
     attempts: int
     seconds: float
@@ -61,6 +74,8 @@ class Caller:
     workdir: str
     timeout: float | None
     retries: int
+    # If the command runs in a folder for each row.
+    folders: Folders | None = None
 
     def check(self, columns: Collection[str]) -> None:
         """Raise InputError for what would make every call fail. Nothing is called."""
@@ -73,7 +88,8 @@ class Caller:
         if not Path(self.workdir).is_dir():
             raise InputError(f"Calls run in {self.workdir}, which is missing. Create that folder.")
         if self.command is not None:
-            parse_command(self.command).check(columns, self.workdir)
+            if self.folders is None:
+                parse_command(self.command).check(columns, self.workdir)
             return
         try:
             _start_oracle(self, columns, lambda: False).close()
@@ -175,11 +191,18 @@ class _Runner:
                 self._running -= 1
                 self._changed.notify_all()
 
-    def _attempt(self, request: Request, abandoned: Callable[[], bool]) -> dict[str, float]:
+    def _attempt(self, request: Request, abandoned: Callable[[], bool]) -> Mapping[str, Label]:
         caller = self._caller
+        if folders := caller.folders:
+            folder = folders.folder_of(request.row, request.row_id)
+            argv = folders.prepare(folder, request.fields)
+            files = {"output": folder / STDOUT, "errors": folder / STDERR}
+            if cause := run_to_files(argv, **files, timeout=caller.timeout, abandoned=abandoned):
+                raise failure_in(folder, cause)
+            return folders.labels(folder)
         if self._command is not None:
             return run_command(
-                self._command.fill({**request.text, "row_id": request.row_id}),
+                self._command.fill(request.fields),
                 targets=caller.targets,
                 workdir=caller.workdir,
                 timeout=caller.timeout,

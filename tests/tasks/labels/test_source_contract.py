@@ -1,5 +1,6 @@
 """What every label source must do."""
 
+import os
 import pkgutil
 
 import numpy as np
@@ -20,6 +21,11 @@ SOURCES = {
     "simulator": {"command": "awk 'BEGIN {{ if ({a} > -1) printf \"%.5f\", {a} }}'", "retries": 0},
     "sheet": {},
 }
+SOURCES["queue"] = {
+    **SOURCES["simulator"],
+    "submit": "slurm",
+    "given": InMemory(waits_for_queue=True),
+}
 
 
 def test_every_source_is_under_contract():
@@ -29,6 +35,8 @@ def test_every_source_is_under_contract():
 
 @pytest.mark.parametrize("name", SOURCES)
 def test_each_row_is_answered_once_with_its_own_label_or_a_cause(tmp_path, name):
+    if name == "queue" and not os.environ.get("LABELWISE_TEST_SLURM"):
+        pytest.skip("needs the Slurm that .ci/slurm starts")
     save(FRAME.drop(columns="y"), tmp_path / "pool.csv")
     save(FRAME[["a", "y"]], tmp_path / "labels.csv")
     with stages_of(tmp_path / "study", pool="pool.csv", budget=9, **SOURCES[name]) as stages:
