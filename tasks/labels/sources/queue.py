@@ -223,8 +223,9 @@ class Queue:
             is_open = ticket.entries == entries[ticket.row]
             ending = is_open and self._ending(ticket, jobs.get(ticket.name, []))
             if ending and ending.answer.values:
-                about = {"row": ticket.row, "row_id": ticket.row_id, "source": self.name}
-                self._study.ledger.append([Entry.label(dict(ending.answer.values), **about)])
+                labels, row_id = dict(ending.answer.values), ticket.row_id
+                entry = Entry.label(labels, row=ticket.row, row_id=row_id, source=self.name)
+                self._study.ledger.append([entry])
             self._path(ticket.row).unlink()
         if live:
             self.simulator.work.monitor.notice(
