@@ -9,9 +9,10 @@ if TYPE_CHECKING:
     from labelwise._inputs import generate
     from labelwise._model import Model
     from labelwise.numerics.errors import InputError, LabelwiseError
+    from labelwise.sklearn import LabelwiseClassifier as LabelwiseClassifier
     from labelwise.sklearn import LabelwiseRegressor as LabelwiseRegressor
 
-# LabelwiseRegressor is left out, since `import *` must work without scikit-learn.
+# The estimators are left out, since `import *` must work without scikit-learn.
 __all__ = [
     "InputError",
     "LabelwiseError",
@@ -27,6 +28,7 @@ __all__ = [
 # Imported on first use, so that `labelwise --help` and each Dask worker start quickly.
 _HOMES = {
     "InputError": "numerics.errors",
+    "LabelwiseClassifier": "sklearn",
     "LabelwiseError": "numerics.errors",
     "LabelwiseRegressor": "sklearn",
     "Model": "_model",

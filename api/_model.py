@@ -3,16 +3,19 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from labelwise.numerics.arrays import Bools, Floats, Ints
-from labelwise.numerics.errors import InputError, suggest
+from labelwise.numerics.errors import InputError
 from labelwise.numerics.sampling.certificate import Certificate
 from labelwise.storage.study.answer import Estimate
+from labelwise.storage.study.kind_outcomes import ClassError, CurveErrorEstimate
 from labelwise.storage.study.outcome import ErrorEstimate
 from labelwise.tasks.model.beliefs import Beliefs
+from labelwise.tasks.model.kinds.classes import ClassFit
 from labelwise.tasks.model.prediction import raw_rows
 from labelwise.tasks.model.stored_model import StoredModel
-from labelwise.tasks.progress.statements import describe_error, describe_model
+from labelwise.tasks.progress.kind_statements import describe_target
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -57,7 +60,12 @@ class Model:
 
     @property
     def targets(self) -> list[str]:
-        return self._stored.targets
+        return self._stored.names
+
+    @property
+    def classes(self) -> NDArray[Any]:
+        """In the order of the columns of `predict_proba`."""
+        return self._classifier("classes").classes
 
     @property
     def rows(self) -> Ints:
@@ -69,20 +77,40 @@ class Model:
         return self._stored.outcome.certificate
 
     @property
-    def error(self) -> ErrorEstimate:
-        return self._single("error").outcome.targets[0].error
+    def error(self) -> ErrorEstimate | ClassError | CurveErrorEstimate:
+        return self._single("error").outcome.every[0].error
 
     @property
     def network(self) -> RecoveredNetwork:
-        return RecoveredNetwork(self._single("network"))
+        return RecoveredNetwork(self._numeric("network"))
 
-    def predict(self, X: Any) -> Floats:
-        """(rows,), or (rows, targets)."""
-        return self._shaped(self._stored.values(raw_rows(self._stored, X)))
+    def predict(self, X: Any) -> NDArray[Any]:
+        """(rows,) numbers or classes, or (rows, points) for a curve.
+
+        Several targets give (rows, targets), of objects unless all are numbers.
+        """
+        stored, raw = self._stored, raw_rows(self._stored, X)
+        if not stored.others:
+            return self._shaped(stored.values(raw))
+        columns = dict(zip(stored.targets, stored.values(raw).T, strict=True))
+        columns |= {name: stored.by_tiles(fit.predict, raw) for name, fit in stored.others.items()}
+        if len(columns) == 1:
+            return np.asarray(columns[self.targets[0]])
+        return np.column_stack([np.fromiter(columns[name], object) for name in self.targets])
+
+    def predict_proba(self, X: Any) -> Floats:
+        """(rows, classes): calibrated probabilities, in the order of `classes`."""
+        fit = self._classifier("predict_proba(X)")
+        return self._stored.by_tiles(fit.probabilities, raw_rows(self._stored, X))
 
     def interval(self, X: Any) -> tuple[Floats, Floats]:
-        """The ends of 90% prediction intervals; NaN if the error cannot be estimated."""
+        """The ends of 90% prediction intervals or bands; NaN if the error cannot be estimated."""
         prediction = self._stored.predict(raw_rows(self._stored, X))
+        if self._stored.others:
+            (name,), ends = self._single("interval(X)").names, prediction.others
+            if f"{name}_low" not in ends:
+                raise InputError("A class has no interval. Use predict_proba(X).")
+            return ends[f"{name}_low"], ends[f"{name}_high"]
         return self._shaped(prediction.low), self._shaped(prediction.high)
 
     def probability(self, X: Any, condition: str) -> Floats:
@@ -102,16 +130,26 @@ class Model:
         """Sobol indices by input name: `first`, `total` and `alone`, each with its 90% interval."""
         from labelwise.tasks.analysis.summary import sensitivity_frame
 
-        return sensitivity_frame(self._single("sensitivity()"))
+        return sensitivity_frame(self._numeric("sensitivity()"))
 
     def __getitem__(self, target: str) -> "Model":
-        if target not in self.targets:
-            raise InputError(f"There is no target {target!r}. {suggest(target, self.targets)}")
-        return Model(self._stored.only(self.targets.index(target)))
+        return Model(self._stored.named(target))
 
     def __repr__(self) -> str:
-        outcomes = self._stored.outcome.targets
-        return "\n".join(f"{describe_error(each)} {describe_model(each)}" for each in outcomes)
+        said = map(describe_target, self._stored.outcome.every)
+        return "\n".join((" " if len(lines) == 2 else "\n").join(lines) for lines in said)
+
+    def _classifier(self, attribute: str) -> ClassFit:
+        found = {n: fit for n, fit in self._stored.others.items() if isinstance(fit, ClassFit)}
+        if len(found) != 1:
+            remedy = f"Pick one: model[{next(iter(found))!r}]." if found else "Give classes=[...]."
+            raise InputError(f"{attribute} needs one class target, not {len(found)}. {remedy}")
+        return next(iter(found.values()))
+
+    def _numeric(self, attribute: str) -> StoredModel:
+        if self._single(attribute).others:
+            raise InputError(f"{attribute} is for a numeric target. Use `labelwise report`.")
+        return self._stored
 
     def _single(self, attribute: str) -> StoredModel:
         if len(self.targets) > 1:

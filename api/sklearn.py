@@ -1,4 +1,4 @@
-"""The fit as a scikit-learn regressor."""
+"""The fits as a scikit-learn regressor and classifier."""
 
 from collections.abc import Callable
 from numbers import Integral
@@ -9,8 +9,10 @@ import numpy as np
 from labelwise.numerics.arrays import Floats, stream
 from labelwise.numerics.errors import InputError, suggest
 from labelwise.numerics.features import whitening
-from labelwise.numerics.features.encoding import ColumnStatistics, fit_encoding
+from labelwise.numerics.features.encoding import ColumnStatistics, Encoding, fit_encoding
 from labelwise.numerics.features.polynomial import Monomials, basis_size
+from labelwise.numerics.kinds.calibration import Calibration, calibration_posterior
+from labelwise.numerics.kinds.classifier import Classifier, fit_classifier
 from labelwise.numerics.models.learner import Family as LearnedFamily
 from labelwise.numerics.models.learner import fit_predictor
 from labelwise.numerics.models.least_squares import weighted_least_squares
@@ -19,7 +21,8 @@ from labelwise.tasks.model.families.fixed import BasisFit
 from labelwise.tasks.scoring.bases import LARGEST_BASIS
 
 try:
-    from sklearn.base import BaseEstimator, RegressorMixin
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 except ImportError as error:
     raise ImportError(
@@ -53,9 +56,7 @@ class LabelwiseRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             self, X, y, dtype=np.float64, y_numeric=True, ensure_all_finite="allow-nan"
         )
         raw, labels, mass = _distinct(X, y.astype(np.float64), _weights(sample_weight, len(y)))
-        levels = [0] * raw.shape[1]
-        statistics = ColumnStatistics.of(raw, levels)
-        self.encoding_ = fit_encoding(statistics, ["number"] * len(levels), levels).encoding
+        self.encoding_ = _encoding(raw)
         inputs = self.encoding_(raw)
         self.function_: Callable[[Floats], Floats]
         if self.family == "polynomial" or self.family == "linear" or not self.encoding_.width:
@@ -82,6 +83,63 @@ class LabelwiseRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         for name, least in (("degree", 1), ("seed", 0)):
             if not isinstance(value := getattr(self, name), Integral) or int(value) < least:
                 raise InputError(f"{name} is {value!r}. Give a whole number, {least} or more.")
+
+
+class LabelwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """Fit labelled rows as `learn` does with `classes`, with calibrated probabilities.
+
+    Args:
+        seed: for the trees and the folds that calibrate the probabilities.
+    """
+
+    classes_: Any
+    encoding_: Encoding
+    classifier_: Classifier
+    calibration_: Calibration
+
+    def __init__(self, *, seed: int = 0) -> None:
+        self.seed = seed
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """X is (rows, columns) with NaN for a missing value, and y is (rows,)."""
+        if not isinstance(self.seed, Integral) or int(self.seed) < 0:
+            raise InputError(f"seed is {self.seed!r}. Give a whole number, 0 or more.")
+        X, y = validate_data(self, X, y, dtype=np.float64, ensure_all_finite="allow-nan")
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise InputError("y holds 1 class. Give rows of at least two.")
+        self.encoding_, rng = _encoding(X), stream(int(self.seed), "classifier")
+        inputs = self._inputs(X)
+        reference = rng.permutation(inputs)[:_REFERENCE_ROWS]
+        self.classifier_, held_out = fit_classifier(
+            inputs, codes, len(self.classes_), reference=reference, rng=rng
+        )
+        self.calibration_ = Calibration.of(calibration_posterior(held_out, codes, held_out))
+        return self
+
+    def predict_proba(self, X: Any) -> Floats:
+        """(rows, classes), in the order of `classes_`."""
+        check_is_fitted(self)
+        X = validate_data(self, X, dtype=np.float64, reset=False, ensure_all_finite="allow-nan")
+        return self.calibration_(self.classifier_.scores(self._inputs(X)))
+
+    def predict(self, X: Any) -> Any:
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _inputs(self, X: Floats) -> Floats:
+        return self.encoding_(X) if self.encoding_.width else np.zeros((len(X), 1))
+
+
+def _encoding(raw: Floats) -> Encoding:
+    levels = [0] * raw.shape[1]
+    return fit_encoding(ColumnStatistics.of(raw, levels), ["number"] * len(levels), levels).encoding
 
 
 def _weights(given: Any, rows: int) -> Floats:

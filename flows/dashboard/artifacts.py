@@ -12,7 +12,8 @@ from labelwise.storage.records import key_of
 from labelwise.storage.study.answer import Answer
 from labelwise.storage.study.folder import Round, Study
 from labelwise.tasks.progress.answers import describe_answer
-from labelwise.tasks.progress.statements import describe_error, describe_model, figure
+from labelwise.tasks.progress.kind_statements import describe_target
+from labelwise.tasks.progress.statements import figure
 from labelwise.tasks.progress.status import Status, describe_cost, describe_next_step
 from labelwise.tasks.report.answer_tables import (
     best_in_short,
@@ -154,9 +155,13 @@ def _error_page(status: Status, rounds: Sequence[Round]) -> Page:
     if not status.model_is_stale:
         latest = "so far" if status.labels.pending else len(rounds)
         rows += [(latest, each.name, each.labels, each.error.rmse) for each in targets]
-    words = [say(target) for target in targets for say in (describe_error, describe_model)]
+    said = map(describe_target, status.model.every if status.model else [])
+    words = [line for lines in said for line in (lines[0], lines[-1])]
     warnings = [f"Warning: {each}" for each in status.model.warnings] if status.model else []
-    header = ["After round", "Target", "Labels", "Estimated RMSE"]
+    others = status.model.others if status.model and not status.model_is_stale else []
+    rows += [(len(rounds), each.name, *last) for each in others for last in each.error.curve[-1:]]
+    measure = "error" if any(each.kind == "class" for each in others) else "RMSE"
+    header = ["After round", "Target", "Labels", f"Estimated {measure}"]
     course = [_cell(row[3]) for row in rows if row[1] == rows[0][1]]
-    headline = f"RMSE {' → '.join(course[-3:])}" if rows else "No estimate yet"
+    headline = f"{measure} {' → '.join(course[-3:])}" if rows else "No estimate yet"
     return Page("error", headline, [table(header, rows), *map(text, words + warnings)])

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel, ValidationError, computed_field
+from pydantic import BaseModel, Field, ValidationError, computed_field
 
 from labelwise.numerics.sampling.certificate import Certificate
 from labelwise.storage.records import check_format
+from labelwise.storage.study.kind_outcomes import KindOutcome
 
 
 class ErrorEstimate(BaseModel, frozen=True):
@@ -45,6 +46,7 @@ class ErrorEstimate(BaseModel, frozen=True):
 
 
 class TargetOutcome(BaseModel):
+    kind: Literal["number"] = "number"
     name: str
     labels: int
     description: str
@@ -56,15 +58,24 @@ class TargetOutcome(BaseModel):
     relative_recovery_residual: float
 
 
-class Outcome(BaseModel):
+class Outcome(BaseModel, serialize_by_alias=True):
     key: str
     labels_key: str
-    targets: list[TargetOutcome]
+    every: list[TargetOutcome | KindOutcome] = Field(alias="targets")
     certificate: Certificate | None
     guarantee: str
     # The scoring's dimension, K, K_α, ρ, C_l and C_r.
     basis: dict[str, int | float | None] | None
     warnings: list[str]
+
+    @property
+    def targets(self) -> list[TargetOutcome]:
+        """The numeric ones."""
+        return [each for each in self.every if isinstance(each, TargetOutcome)]
+
+    @property
+    def others(self) -> list[KindOutcome]:
+        return [each for each in self.every if not isinstance(each, TargetOutcome)]
 
 
 def read_outcome(path: Path) -> Outcome | None:

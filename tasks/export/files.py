@@ -56,10 +56,12 @@ def _check_destination(out: Path, what: What) -> None:
 
 
 def _export_model(model: StoredModel, out: Path, what: What, target: str | None) -> str:
-    if target is not None:
-        if target not in model.targets:
-            raise InputError(f"There is no target {target!r}. {suggest(target, model.targets)}")
-        model = model.only(model.targets.index(target))
+    model = model if target is None else model.named(target)
+    if what == "network" and not model.networks:
+        raise InputError(
+            "A class or a curve has no recovered network. Export the fitted model with --what "
+            "model --out FILE.onnx, or the labels with --what labels."
+        )
     if what == "network" and len(model.targets) > 1:
         raise InputError(
             f"This study has a network for each of {', '.join(map(repr, model.targets))}, and a "
@@ -76,7 +78,7 @@ def _export_model(model: StoredModel, out: Path, what: What, target: str | None)
         note = "\nThe network computes the logarithm of the target, so take exp of its output."
         return _describe_network(model, out) + note * is_logged
     return (
-        f"Wrote the fitted model for {', '.join(model.targets)} to {out}. It gives the values of "
+        f"Wrote the fitted model for {', '.join(model.names)} to {out}. It gives the values of "
         "`labelwise predict`, without the intervals."
     )
 

@@ -14,6 +14,7 @@ from labelwise.storage.tables import Column
 from labelwise.storage.tables.schema import UNSEEN
 from labelwise.storage.tables.values.cells import MISSING_LEVELS
 from labelwise.tasks.export.onnx_graph import Graph
+from labelwise.tasks.export.onnx_kinds import KIND_WRITERS
 from labelwise.tasks.export.onnx_models import write_blend, write_network
 from labelwise.tasks.model.stored_model import StoredModel
 from labelwise.tasks.scoring.bases import OwnBasis
@@ -30,12 +31,12 @@ _MEANINGS = {
 
 
 def onnx_file(model: StoredModel, *, by_network: bool, version: int) -> bytes:
-    """There is an input for each column and an output for each target, all of shape (rows,)."""
+    """There is an input for each column and an output for each target, by row."""
     columns = model.schema.columns
     graph = Graph([column.name for column in columns])
     names = [graph.unused_name(f"{target}_pred") for target in model.targets]
     raw = graph("Concat", *(_raw_column(graph, column) for column in columns), axis=1)
-    modelled = _modelled(graph, model, raw, by_network)
+    modelled = _modelled(graph, model, raw, by_network) if model.fits else []
     for name, fit, values in zip(names, model.fits, modelled, strict=True):
         values = _in_own_units(graph, fit.scale, values)
         graph.nodes.append(helper.make_node("Identity", [graph("Squeeze", values, [1])], [name]))
@@ -49,6 +50,12 @@ def onnx_file(model: StoredModel, *, by_network: bool, version: int) -> bytes:
         for column in columns
     ]
     outputs = [helper.make_tensor_value_info(name, TensorProto.DOUBLE, ["rows"]) for name in names]
+    for target, other in {} if by_network else model.others.items():
+        written = KIND_WRITERS[type(other)](graph, other, _encode(graph, model.encoding, raw))
+        for end, (node, kind, shape) in written.items():
+            name = graph.unused_name(f"{target}_{end}")
+            graph.nodes.append(helper.make_node("Identity", [node], [name]))
+            outputs.append(helper.make_tensor_value_info(name, kind, ["rows", *shape]))
     title = "recovered network" if by_network else "fitted model"
     built = helper.make_model(
         helper.make_graph(graph.nodes, title, inputs, outputs, graph.constants),
@@ -57,7 +64,11 @@ def onnx_file(model: StoredModel, *, by_network: bool, version: int) -> bytes:
         producer_name="labelwise",
     )
     residual = model.outcome.targets[0].recovery_residual if by_network else 0.0
-    about = {"format": version, "target": ", ".join(model.targets), "residual": residual}
+    about = {
+        "format": version,
+        "target": ", ".join(model.targets if by_network else model.names),
+        "residual": residual,
+    }
     helper.set_model_props(built, {name: str(value) for name, value in about.items()})
     return bytes(built.SerializeToString())
 

@@ -77,7 +77,7 @@ def _member(graph: Graph, member: Member, Z: str) -> str:
     return graph.dot(_unwarp(graph, member.warp, warped), np.full(2, 0.5))
 
 
-def _warp(graph: Graph, warp: Warp, values: str) -> str:
+def write_warp(graph: Graph, warp: Warp, values: str) -> str:
     bent = graph.asinh(graph("Div", graph("Sub", values, warp.centre), warp.width))
     return graph("Div", graph("Sub", bent, warp.offset), warp.scale)
 
@@ -88,21 +88,21 @@ def _unwarp(graph: Graph, warp: Warp, warped: str) -> str:
 
 
 def _committee(graph: Graph, model: Committee, Z: str) -> str:
-    return write_network(graph, model.network, _warp(graph, model.covariance.warp, Z))
+    return write_network(graph, model.network, write_warp(graph, model.covariance.warp, Z))
 
 
 def _kernel_model(graph: Graph, model: KernelModel, Z: str) -> str:
     kernel = model.covariance
-    warped = _warp(graph, kernel.warp, Z)
+    warped = write_warp(graph, kernel.warp, Z)
     features = _trend(graph, kernel.trend, Z, warped, len(kernel.bends))
     total = graph.dot(features, kernel.trend_sizes * model.trend_weights)
     bent = _bend(graph, kernel.bends, warped) if kernel.bends.any() else warped
     terms = zip(kernel.metrics, kernel.amplitudes, kernel.metric_columns, strict=True)
     for metric, amplitude, columns in terms:
-        squares = _squared_distances(
+        squares = write_squared_distances(
             graph, graph("MatMul", bent, metric), model.anchors[:, columns]
         )
-        covariances = _matern(graph, squares, kernel.smoothness)
+        covariances = write_matern(graph, squares, kernel.smoothness)
         total = graph("Add", total, graph.dot(covariances, amplitude * model.weights))
     return total
 
@@ -115,7 +115,7 @@ def _wide_model(graph: Graph, model: WideModel, Z: str) -> str:
     kernel = model.covariance
     anchors, (constant, *sizes, _) = model.anchors[:, : len(kernel.origin)], kernel.sizes
     cells = graph.clip(
-        graph("Sub", _warp(graph, kernel.warp, Z), kernel.origin), -FARTHEST, FARTHEST
+        graph("Sub", write_warp(graph, kernel.warp, Z), kernel.origin), -FARTHEST, FARTHEST
     )
     cells = graph("Div", cells, kernel.length)
     own, theirs = graph.row_sums(graph("Mul", cells, cells)), np.square(anchors).sum(axis=1)
@@ -159,12 +159,12 @@ def _bend(graph: Graph, bends: Floats, warped: str) -> str:
     return warped
 
 
-def _squared_distances(graph: Graph, points: str, anchors: Floats) -> str:
+def write_squared_distances(graph: Graph, points: str, anchors: Floats) -> str:
     partial = graph("Gemm", points, -2 * anchors.T, np.square(anchors).sum(axis=1))
     return graph("Abs", graph("Add", partial, graph.row_sums(graph("Mul", points, points))))
 
 
-def _matern(graph: Graph, squares: str, smoothness: float) -> str:
+def write_matern(graph: Graph, squares: str, smoothness: float) -> str:
     if smoothness == np.inf:
         return graph("Exp", graph("Mul", squares, -0.5))
     r = graph("Sqrt", graph("Mul", squares, 2 * smoothness))

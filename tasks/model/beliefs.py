@@ -77,7 +77,13 @@ class Beliefs:
         return self.model.observations
 
     def condition(self, text: str) -> Condition:
-        return parse_condition(text, self.model.targets)
+        condition = parse_condition(text, self.model.names)
+        if condition.name in self.model.others:
+            raise InputError(
+                f"A condition needs a numeric target, and {condition.name!r} is none. For the "
+                "chance of a class, use predict_proba or the columns of `labelwise predict`."
+            )
+        return condition
 
     def belief(self, target: str) -> Belief:
         return self._judge(target).belief

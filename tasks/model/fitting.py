@@ -15,6 +15,9 @@ from labelwise.storage.records import Arrays, key_of, nest, read_checkpoint, unn
 from labelwise.storage.study.settings import Settings
 from labelwise.tasks.model.families.protocol import Fitter, Parameters
 from labelwise.tasks.model.judging import judge, meets
+from labelwise.tasks.model.kinds import all_within
+from labelwise.tasks.model.kinds.base import KindFit
+from labelwise.tasks.model.kinds.fitting import fit_others, other_kinds
 from labelwise.tasks.model.readings import fit_readings
 from labelwise.tasks.model.scaling import takes_labels_as_given, target_scale
 from labelwise.tasks.model.suspects import input_warnings, label_warnings, suspect_labels
@@ -68,22 +71,24 @@ class TargetFit:
 
 @dataclass(frozen=True)
 class Fit:
-    """A target with no label yet is absent from `targets`."""
+    """`targets` are the numeric ones. A target with no label yet is absent."""
 
     key: str
     training: TrainingSet
     targets: dict[str, TargetFit]
+    others: dict[str, KindFit] = field(default_factory=dict)
 
     def errors(self) -> dict[str, tuple[int, float]]:
         return {
             name: (len(each.observed), each.assessment.rmse)
             for name, each in self.targets.items()
             if each.assessment.rmse is not None
-        }
+        } | {name: (fit.labels, fit.error[0]) for name, fit in self.others.items() if fit.error}
 
     def meets(self, target_error: float | None) -> bool:
-        has_all = len(self.targets) == self.training.labels.shape[1]
-        return has_all and meets((each.assessment for each in self.targets.values()), target_error)
+        has_all = len(self.targets) + len(self.others) == self.training.labels.shape[1]
+        numbers = meets((each.assessment for each in self.targets.values()), target_error)
+        return has_all and numbers and all_within(self.others.values(), target_error or 0)
 
 
 @dataclass(frozen=True)
@@ -100,15 +105,16 @@ class Fitting:
         settings, pool, progress = self.settings, self.pool, self.progress
         rounds = [(each.rows, each.fit_key) for each in progress.rounds]
         shared = (pool.record.key, progress.key, settings.target, settings.seed, rounds)
-        scales = settings.bounds, settings.log
+        scales = settings.bounds, settings.log, *map(repr, other_kinds(settings).values())
         key = key_of(shared, scales, sorted(progress.failed), *self.fitter.key(final=final))
         training = training_set(self.work.compute, pool, progress, settings.target)
         training = self.fitter.weighted(training)
-        if not (targets := self._stored(key)):
+        if not (targets := self._stored(key)) and self._numeric(training):
             self._fit_and_store(key, training, final)
             # Going on from what was stored makes a resumed run the same as an unbroken one.
             targets = self._stored(key)
-        return Fit(key, training, targets)
+        others = fit_others(self.work, settings, pool, progress, training)
+        return Fit(key, training, targets, others)
 
     def learning_curve(self, fit: Fit, name: str) -> list[tuple[int, float]]:
         """Estimated RMSE by label count: from the rounds, else from random parts of the labels."""
@@ -116,7 +122,7 @@ class Fitting:
             return []
         earlier = (each.errors_before for each in self.progress.rounds)
         points = dict(errors[name] for errors in earlier if name in errors)
-        if not any(count <= 0.8 * now[0] for count in points):
+        if name in fit.targets and not any(count <= 0.8 * now[0] for count in points):
             usable = self._labelled(fit.training, name)
             shuffled = stream(self.settings.seed, "learning curve").permutation(usable)
             for count in (len(shuffled) // 4, len(shuffled) // 2):
@@ -131,6 +137,7 @@ class Fitting:
         """Warnings that name the suspect inputs and labels."""
         settings, pool = self.settings, self.pool
         yield from input_warnings(self.work.compute, pool, clipped=not settings.fixed_family)
+        yield from (text for name, other in fit.others.items() for text in other.warnings(name))
         for name, each in fit.targets.items():
             yield from label_warnings(
                 pool,
@@ -153,7 +160,7 @@ class Fitting:
     def _fit_and_store(self, key: str, training: TrainingSet, final: bool) -> None:
         keys = (each.fit_key for each in reversed(self.progress.rounds))
         earlier = self._stored(next(filter(None, keys), None), alike=True)
-        names = [name for name in self.settings.target if len(self._labelled(training, name))]
+        names = self._numeric(training)
         arrays: Arrays = {}
         with self.work.monitor.bar(f"Fitting {len(training.rows):,} labels", len(names)) as advance:
             for index, name in enumerate(names):
@@ -163,6 +170,10 @@ class Fitting:
                 advance(1)
         header = {"targets": names, **self._origin}
         write_arrays(self.work.study.fits_folder / f"{key}.npz", header, arrays)
+
+    def _numeric(self, training: TrainingSet) -> list[str]:
+        names = (name for name in self.settings.target if name not in other_kinds(self.settings))
+        return [name for name in names if len(self._labelled(training, name))]
 
     def _labelled(self, training: TrainingSet, name: str) -> Ints:
         return np.flatnonzero(~np.isnan(training.labels[:, self.settings.target.index(name)]))

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from labelwise.numerics.arrays import Floats
 from labelwise.numerics.errors import InputError
@@ -164,10 +165,14 @@ def _write(
     monitor: Monitor,
     more: _MoreColumns | None,
 ) -> Predicted:
+    if model.by_network and not model.networks:
+        raise InputError("A class or a curve has no recovered network. Drop --network.")
+    blank = model.predict(np.zeros((1, len(model.schema.columns))))
+    step = _PIECE_ROWS // (1 + sum(each.size for each in blank.others.values()) // 16) or 1
     small = (
-        (cells.slice(start, _PIECE_ROWS), raw[start : start + _PIECE_ROWS])
+        (cells.slice(start, step), raw[start : start + step])
         for cells, raw in pieces
-        for start in range(0, len(raw), _PIECE_ROWS)
+        for start in range(0, len(raw), step)
     )
     predicted = Predicted()
     with TableWriter(out, like=like) as writer, monitor.bar("Predicting", None) as advance:
@@ -202,7 +207,7 @@ def _with_predictions(
         for suffix, values in parts.items():
             column = np.ascontiguousarray(values[:, index])
             added[f"{target}_{suffix}"] = pa.array(column, from_pandas=True)
-    added |= {name: pa.array(column) for name, column in more.items()}
+    added |= {name: _cells(column) for name, column in (prediction.others | more).items()}
     added["extrapolated"] = pa.array(prediction.extrapolated)
     # A file that was predicted before keeps its old figures, under other names.
     names = list(cells.schema.names)
@@ -210,3 +215,9 @@ def _with_predictions(
         while name in added and names[place] in (*added, *names[:place], *names[place + 1 :]):
             names[place] += "_old"
     return pa.record_batch([*cells.columns, *added.values()], names=[*names, *added])
+
+
+def _cells(column: NDArray[Any]) -> pa.Array:
+    """A row of a two-dimensional array becomes a list."""
+    cells = pa.array(column.ravel())
+    return pa.FixedSizeListArray.from_arrays(cells, column.shape[1]) if column.ndim > 1 else cells

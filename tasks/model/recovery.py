@@ -10,6 +10,7 @@ from labelwise.numerics.recovery.recover import Recovery, recover_network
 from labelwise.numerics.sampling.certificate import Certificate
 from labelwise.storage.pool.stored import SAMPLE_ROWS
 from labelwise.storage.records import DamagedError, key_of
+from labelwise.storage.study.kind_outcomes import KindOutcome
 from labelwise.storage.study.outcome import Outcome, TargetOutcome
 from labelwise.tasks.model.caveats import failure_warnings
 from labelwise.tasks.model.families.frozen_network import OuterLayer
@@ -50,7 +51,9 @@ def recover_model(
             )
             networks.append(recovery.network)
             advance(1)
-    certificate, guarantee = certify(fit)
+    others = [each.outcome(n, fitting.learning_curve(fit, n)) for n, each in fit.others.items()]
+    every: list[TargetOutcome | KindOutcome] = [*outcomes, *others]
+    certificate, guarantee = certify(fit) if outcomes else (None, "")
     if certificate and certificate.bound is not None and certificate.statement == guarantee:
         guarantee += _scales_of_bound(fit)
         certificate = replace(certificate, statement=guarantee)
@@ -58,7 +61,7 @@ def recover_model(
         outcome=Outcome(
             key=key,
             labels_key=progress.key,
-            targets=outcomes,
+            targets=sorted(every, key=lambda each: settings.target.index(each.name)),
             certificate=certificate,
             guarantee=guarantee,
             basis=fitter.summary(),
@@ -76,6 +79,7 @@ def recover_model(
         networks=networks,
         rows=np.array(sorted(progress.labelled), dtype=np.int64),
         observations=Observations.of(pool, fit.training, settings.target),
+        others=fit.others,
     )
     save_model(work.study.model_path, model)
     fitting.prune(keep=fit)

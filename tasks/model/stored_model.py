@@ -1,20 +1,25 @@
 """A study's model file: everything needed to predict, with no need for the pool."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from labelwise.numerics.arrays import Bools, Floats, Ints, RowFunction, tiles
+from labelwise.numerics.errors import InputError, suggest
 from labelwise.numerics.features.encoding import Encoding
 from labelwise.numerics.models.learner import Predictor
 from labelwise.numerics.models.network import Network
-from labelwise.storage.records import Arrays, nest, read_arrays, unnest, write_arrays
+from labelwise.storage.records import Arrays, joined, nest, read_arrays, unnest, write_arrays
 from labelwise.storage.study.outcome import Outcome
 from labelwise.storage.tables import Schema
 from labelwise.tasks.model.families.fixed import BasisFit
 from labelwise.tasks.model.fitting import TargetFit
+from labelwise.tasks.model.kinds import fits_from_arrays, fits_to_arrays
+from labelwise.tasks.model.kinds.base import KindFit
 from labelwise.tasks.model.observations import Observations
 from labelwise.tasks.scoring.bases import OwnBasis, polynomial_basis
 
@@ -23,12 +28,14 @@ _TILE_CELLS = 2**20
 
 @dataclass(frozen=True)
 class Prediction:
-    """(rows, targets) each, but for `extrapolated`, which is (rows,)."""
+    """(rows, numeric targets) each, but for `extrapolated`, which is (rows,)."""
 
     values: Floats
     low: Floats
     high: Floats
     extrapolated: Bools
+    # The columns of classes and curves, by name.
+    others: dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -47,16 +54,38 @@ class StoredModel:
     by_network: bool = False
     # None in a model of format 1.
     observations: Observations | None = None
+    # Classes and curves. `targets`, `fits` and `networks` are of the numeric targets alone.
+    others: dict[str, KindFit] = field(default_factory=dict)
+
+    @property
+    def names(self) -> list[str]:
+        """The targets of every kind."""
+        return [target.name for target in self.outcome.every]
 
     @property
     def targets(self) -> list[str]:
         return [target.name for target in self.outcome.targets]
 
     def only(self, index: int) -> "StoredModel":
-        outcome = self.outcome.model_copy(update={"targets": [self.outcome.targets[index]]})
+        return self.named(self.targets[index])
+
+    def named(self, name: str) -> "StoredModel":
+        """The model of one target."""
+        if name not in self.names:
+            raise InputError(f"There is no target {name!r}. {suggest(name, self.names)}")
+        every = [self.outcome.every[self.names.index(name)]]
+        places = [place for place, target in enumerate(self.targets) if target == name]
         return replace(
-            self, outcome=outcome, fits=[self.fits[index]], networks=[self.networks[index]]
+            self,
+            outcome=self.outcome.model_copy(update={"every": every}),
+            fits=[self.fits[place] for place in places],
+            networks=[self.networks[place] for place in places],
+            others={other: fit for other, fit in self.others.items() if other == name},
         )
+
+    def by_tiles(self, function: Callable[[Floats], NDArray[Any]], raw: Floats) -> NDArray[Any]:
+        """A function of encoded rows, on raw ones."""
+        return np.concatenate([function(self.encoding(tile)) for tile in self._tiles(raw)])
 
     def values(self, raw: Floats) -> Floats:
         """(rows, targets) from raw rows."""
@@ -67,27 +96,33 @@ class StoredModel:
         return replace(self, by_network=True).values(raw)
 
     def predict(self, raw: Floats) -> Prediction:
-        parts = []
+        parts, others = [], []
         categories = [column.kind == "category" for column in self.schema.columns]
         for tile in self._tiles(raw):
             inputs = self.encoding(tile)
             values = self._values(tile, inputs)
             judges = [fit.assessment for fit in self.fits]
             ends = [judge.interval(inputs, v) for judge, v in zip(judges, values.T, strict=True)]
-            low, high = np.transpose(ends, (1, 2, 0))
+            low, high = np.reshape(ends, (len(ends), 2, len(tile))).transpose(1, 2, 0)
             unseen = (tile[:, : len(categories)][:, categories] < 0).any(axis=1)
             outside = np.any([judge.extrapolated(inputs) for judge in judges], axis=0)
-            outside |= self.encoding.clipped(tile).any(axis=1)
+            outside = outside | self.encoding.clipped(tile).any(axis=1)
+            columns: Arrays = {}
+            for name, fit in self.others.items():
+                outside |= fit.coverage.excludes(inputs)
+                columns |= {f"{name}_{end}": cells for end, cells in fit.columns(inputs).items()}
+            others.append(columns)
             parts.append((values, low, high, outside | unseen))
-        return Prediction(*(np.concatenate(part) for part in zip(*parts, strict=True)))
+        values, low, high, outside = (np.concatenate(part) for part in zip(*parts, strict=True))
+        return Prediction(values, low, high, outside, joined(others))
 
     def _tiles(self, raw: Floats) -> list[Floats]:
         step = int(np.clip(_TILE_CELLS // self.encoding.width, 256, 16_384))
         return [raw[tile] for tile in tiles(max(1, len(raw)), step)]
 
     def _values(self, raw: Floats, inputs: Floats) -> Floats:
-        if not len(raw):
-            return np.empty((0, len(self.fits)))
+        if not (len(raw) and self.fits):
+            return np.empty((len(raw), len(self.fits)))
         modelled = zip(self.fits, self._modelled(raw, inputs).T, strict=True)
         return np.column_stack([fit.scale.inverse(values) for fit, values in modelled])
 
@@ -132,7 +167,7 @@ def save_model(path: Path, model: StoredModel) -> None:
         arrays |= nest(f"{index}/network", {"W": net.W, "b": net.b, "a": net.a})
     if model.observations:
         arrays |= nest("observations", model.observations.to_arrays())
-    write_arrays(path, header, arrays)
+    write_arrays(path, header, arrays | fits_to_arrays(model.others))
 
 
 def load_model(path: Path) -> StoredModel:
@@ -154,4 +189,5 @@ def load_model(path: Path) -> StoredModel:
         ],
         rows=arrays["rows"],
         observations=Observations.from_arrays(unnest("observations", arrays)),
+        others=fits_from_arrays(arrays),
     )

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from labelwise.numerics.errors import InputError
+from labelwise.storage.study.kind_rules import check_labels
 from labelwise.tasks.labels.sources import label_source
 from labelwise.tasks.model.families import family_of
 from labelwise.tasks.pool.prepare import open_source, stored_pool
@@ -23,6 +24,9 @@ def preflight(job: Job) -> None:
     if stored is None:
         family_of(settings).check_size(len(record.table_schema["columns"]) - record.has_cost)
     progress = progress_of(job.study, settings)
+    check_labels(
+        settings.kinds, [*progress.labels.values.values(), *progress.labels.outside.values()]
+    )
     may_buy = progress.pending or progress.budget is None or progress.spent < progress.budget
     if (
         settings.known

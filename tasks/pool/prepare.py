@@ -84,6 +84,8 @@ def _recipe(settings: Settings) -> str:
     shaping = settings.model_dump(
         include=_SHAPING_OPTIONS, exclude=None if settings.pool else {"target"}
     )
+    # A curve may take up a row of columns, which are then no inputs.
+    shaping |= {"curve": settings.curve} if settings.curve else {}
     return key_of(shaping, read_options(settings).model_dump(), looks_up_in_pool(settings))
 
 

@@ -37,6 +37,7 @@ from labelwise.storage.tables import (
     to_raw,
 )
 from labelwise.storage.tables.labels import LabelRules, filled_lines
+from labelwise.storage.tables.targets import label_columns
 from labelwise.tasks.runtime.job import read_options
 from labelwise.tasks.runtime.workspace import Workspace
 
@@ -73,7 +74,7 @@ def looks_up_in_pool(settings: Settings) -> bool:
 
 def choose_columns(table: Table, settings: Settings, *, schema: Schema | None = None) -> PoolRecord:
     """Sort a table's columns into features, id, cost and targets. `schema` spares the inference."""
-    targets = [table.find(name) for name in settings.target if table.has(name)]
+    targets = [each for pair in settings.kinds.items() for each in label_columns(table, *pair)]
     named_id = settings.id or (ROW_ID if table.has(ROW_ID) else None)
     id_column = table.find(named_id) if named_id else None
     cost = table.find(settings.cost) if settings.cost else None

@@ -145,6 +145,6 @@ def _particulars(labels: Labels) -> list[str]:
 def _check_against_model(study: Study) -> None:
     """A ledger with no tally, as in format 1, has at least the labels that were fitted."""
     if not study.ledger.tally.read() and (outcome := read_outcome(study.model_path)):
-        fitted = max((target.labels for target in outcome.targets), default=0)
+        fitted = max((target.labels for target in outcome.every), default=0)
         if (found := sum(entry.kind == "label" for entry in study.ledger.read().entries)) < fitted:
             raise study.ledger.shortened(f"holds {found:,} labels, and the model has {fitted:,}")

@@ -5,6 +5,7 @@ from math import hypot
 
 from labelwise.numerics.analysis.assessment import AS_BAD_AS_THE_MEAN
 from labelwise.numerics.analysis.stopping import can_vouch
+from labelwise.storage.study.kind_outcomes import KindOutcome
 from labelwise.storage.study.outcome import ErrorEstimate, TargetOutcome
 
 _DONE = {"log": "their logarithm is modelled", "positive": "predictions are kept positive"}
@@ -34,10 +35,13 @@ def describe_error(target: TargetOutcome) -> str:
     return " ".join(sentences)
 
 
-def describe_target_error(targets: Sequence[TargetOutcome], goal: float) -> str:
+def describe_target_error(targets: Sequence[TargetOutcome | KindOutcome], goal: float) -> str:
     """Whether every target's RMSE is known to be within `goal`."""
     verdict = "met" if targets else "not yet certain"
     for target in targets:
+        if not isinstance(target, TargetOutcome):
+            verdict = verdict if target.is_within(goal) else "not yet certain"
+            continue
         error = target.error
         if not can_vouch(goal, labels=target.labels, spread=error.spread, alike=error.labels_alike):
             verdict = f"not yet certain, as the labels of {target.name} vary too little to prove it"

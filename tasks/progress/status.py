@@ -10,10 +10,9 @@ from labelwise.storage.study.answer import Answer, read_answer
 from labelwise.storage.study.folder import State, Study
 from labelwise.storage.study.outcome import Outcome, read_outcome
 from labelwise.tasks.progress.answers import describe_answer
+from labelwise.tasks.progress.kind_statements import describe_target
 from labelwise.tasks.progress.labels import progress_of
 from labelwise.tasks.progress.statements import (
-    describe_error,
-    describe_model,
     describe_target_error,
 )
 
@@ -129,7 +128,7 @@ def describe_next_step(status: Status, *, study: str | None = None) -> str:
         return f"The pool is scored. {run} with --target and --budget chooses rows from it."
     goal, verdict = status.target_error, ""
     if goal is not None:
-        fitted = status.model.targets if status.model else []
+        fitted = status.model.every if status.model else []
         verdict = describe_target_error(fitted * (len(fitted) >= len(status.targets)), goal) + " "
     return (
         f"{verdict}Predict with `labelwise predict {shlex.quote(study)} FILE --out FILE`, or buy "
@@ -141,7 +140,7 @@ def describe_result(status: Status) -> list[str]:
     """The answer to the study's question, and each target's error."""
     answer = describe_answer(status.answer) if status.answer else []
     return answer + [
-        describe_error(each) for each in (status.model.targets if status.model else [])
+        describe_target(each)[0] for each in (status.model.every if status.model else [])
     ]
 
 
@@ -152,8 +151,10 @@ def describe(status: Status) -> str:
     if status.model:
         if status.state != "done" or status.model_is_stale:
             lines.append("The model so far:")
-        for target in status.model.targets:
-            lines += [describe_error(target), describe_model(target)]
-        lines += [status.model.guarantee, *(f"Warning: {each}" for each in status.model.warnings)]
+        lines += [line for target in status.model.every for line in describe_target(target)]
+        lines += [
+            *filter(None, [status.model.guarantee]),
+            *(f"Warning: {each}" for each in status.model.warnings),
+        ]
     lines += [f"Warning: {growth.statement}" for growth in status.growth[-1:] if growth.drifted]
     return "\n".join([*lines, describe_next_step(status)])

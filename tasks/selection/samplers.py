@@ -146,7 +146,7 @@ class Sampling:
         dimension = scoring.whitener.rank if scoring else 1
         share = float(np.clip(dimension / self.count, 0.5, 0.99)) if scores else 0.0
         marginals = Marginals(share, scores.mean if scores else 1.0)
-        candidates = self._candidates(scores, marginals)
+        candidates = self.candidates(scores, marginals)
         if not len(candidates.rows):
             return Picks({})
         if failures:
@@ -172,7 +172,7 @@ class Sampling:
         labelled: Floats,
         failed: Floats,
     ) -> Picks:
-        candidates = self._candidates(scores, Marginals(0.5, scores.mean))
+        candidates = self.candidates(scores, Marginals(0.5, scores.mean))
         if not len(candidates.rows):
             return Picks({})
         costs = self.pool.costs(candidates.raw) if self.pool.record.has_cost else None
@@ -199,7 +199,7 @@ class Sampling:
         )
         return self._within_allowance(candidates[picked], mass / mass.sum() * stands_for.sum())
 
-    def _candidates(self, scores: RowScores | None, marginals: Marginals) -> Drawn:
+    def candidates(self, scores: RowScores | None, marginals: Marginals) -> Drawn:
         return thin(
             self.work.compute,
             self.pool,

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from labelwise.storage.study.settings import Settings
 from labelwise.tasks.backtest.measures.base import Measure
 from labelwise.tasks.backtest.measures.best_rows import BestRowsFound
+from labelwise.tasks.backtest.measures.kinds import CurveRmse, ErrorRate
 from labelwise.tasks.backtest.measures.limits import RowsMisplaced
 from labelwise.tasks.backtest.measures.rmse import HeldOutRmse
 
@@ -12,6 +13,8 @@ from labelwise.tasks.backtest.measures.rmse import HeldOutRmse
 MEASURES: dict[type[Measure], Callable[[Settings], bool]] = {
     BestRowsFound: lambda settings: bool(settings.question.objectives),
     RowsMisplaced: lambda settings: bool(settings.question.limits),
+    ErrorRate: lambda settings: bool(settings.classes),
+    CurveRmse: lambda settings: bool(settings.curve),
     HeldOutRmse: lambda settings: True,
 }
 

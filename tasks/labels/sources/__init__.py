@@ -16,7 +16,7 @@ from labelwise.tasks.runtime.job import Job
 def label_source(job: Job) -> LabelSource:
     settings, given = job.settings, job.given
     if given.oracle is not None:
-        are_named = given.targets_named or job.study.ledger.read().entries
+        are_named = given.targets_named or settings.classes or job.study.ledger.read().entries
         rename = None if are_named else lambda names: job.settle(target=names)
         function = Function(given.oracle, label_rules(settings), job.compute.blas_threads, rename)
         if takes_values(given.oracle, is_generated=bool(settings.inputs) and given.pool is None):

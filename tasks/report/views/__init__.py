@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from labelwise.storage.kinds import Classes, Curve
 from labelwise.storage.study.settings import Settings
 from labelwise.tasks.report.evidence import Evidence
 from labelwise.tasks.report.parts import Headline, Section
@@ -9,6 +10,7 @@ from labelwise.tasks.report.views.base import GoalView, TargetView
 from labelwise.tasks.report.views.best_rows import BestRowsView
 from labelwise.tasks.report.views.certificate import certificate_sections
 from labelwise.tasks.report.views.choice import choice_sections
+from labelwise.tasks.report.views.kinds import ClassView, CurveView
 from labelwise.tasks.report.views.limits import LimitsView
 from labelwise.tasks.report.views.numbers import NumberView
 
@@ -21,6 +23,8 @@ GOAL_VIEWS: dict[type[GoalView], Callable[[Settings], bool]] = {
     GoalView: lambda settings: True,
 }
 TARGET_VIEWS: dict[type[TargetView], Callable[[Settings, str], bool]] = {
+    ClassView: lambda settings, target: isinstance(settings.kinds[target], Classes),
+    CurveView: lambda settings, target: isinstance(settings.kinds[target], Curve),
     NumberView: lambda settings, target: True,
 }
 

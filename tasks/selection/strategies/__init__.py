@@ -9,6 +9,7 @@ from labelwise.tasks.scoring.leverage import Scoring
 from labelwise.tasks.selection.strategies.base import Strategy
 from labelwise.tasks.selection.strategies.certified_network import CertifiedNetwork
 from labelwise.tasks.selection.strategies.fixed_basis import FixedBasis
+from labelwise.tasks.selection.strategies.kind_guided import KindGuided
 from labelwise.tasks.selection.strategies.model_guided import ModelGuided
 
 # The first that applies is the study's.
@@ -16,6 +17,7 @@ STRATEGIES: dict[type[Strategy], Callable[[Settings, Family], bool]] = {
     FixedBasis: lambda settings, family: family.is_fixed,
     CertifiedNetwork: lambda settings, family: settings.certifies_network,
     Strategy: lambda settings, family: settings.sampler in ("uniform", "bss"),
+    KindGuided: lambda settings, family: bool(settings.classes or settings.curve),
     ModelGuided: lambda settings, family: True,
 }
 

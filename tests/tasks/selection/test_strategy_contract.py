@@ -15,6 +15,7 @@ CASES = {
     "FixedBasis": ({"family": "linear", "sampler": "bss"}, True),
     "CertifiedNetwork": ({"family": "network", "sampler": "bss", "width": 2}, True),
     "Strategy": ({"family": "kernel", "sampler": "uniform"}, False),
+    "KindGuided": ({"classes": [False, True]}, False),
     "ModelGuided": ({"family": "kernel"}, False),
 }
 
@@ -25,7 +26,8 @@ def test_every_strategy_is_under_contract():
 
 @pytest.mark.parametrize("name", CASES)
 def test_the_budget_is_spent_on_distinct_rows_that_stand_for_the_pool(tmp_path, name):
-    (options, may_promise), given = CASES[name], InMemory(X, lambda rows: Y[rows])
+    options, may_promise = CASES[name]
+    given = InMemory(X, lambda rows: Y[rows] > 0 if "classes" in options else Y[rows])
     with stages_of(tmp_path / "study", given=given, budget=30, rounds=2, **options) as stages:
         stages.fit_model(buy_labels(stages), final=False)
         strategy, progress = stages.strategy, stages.progress

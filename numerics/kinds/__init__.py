@@ -1,0 +1,1 @@
+"""Models of targets that are not one number: classes and curves."""
