@@ -15,7 +15,7 @@ from labelwise.numerics.errors import InputError
 from labelwise.storage.tables.formats.parts import Request
 from labelwise.storage.tables.values.options import MAX_LINE_LENGTH
 
-_ENCODINGS = ["utf-8", "utf-8-sig", "cp1252"]
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "cp1252"]
 _ENCODINGS += [f"utf-{bits}{order}" for bits in (16, 32) for order in ("", "-le", "-be")]
 _OPENERS: dict[bytes, Any] = {b"\x1f\x8b\x08": gzip.open, b"BZh": bz2.open, b"\xfd7z": lzma.open}
 _REMEDY = "Name its encoding with --encoding, or save it as CSV in UTF-8."
@@ -47,7 +47,7 @@ def encoding_of(path: Path, name: str, request: Request) -> str:
         raise InputError(f"{name} is not a table that can be read. {_REMEDY}")
     if found == "cp1252":
         request.notify(f"{name} is read as Windows-1252. If letters look wrong, give --encoding.")
-    return found
+    return found.replace("ascii", "utf-8")
 
 
 def read_blocks(path: Path, name: str, encoding: str, *, size: int) -> Iterator[bytes]:

@@ -350,3 +350,11 @@ def test_typed_cells_are_spelled_as_typed():
 def test_importing_loads_neither_pandas_nor_openpyxl():
     code = "import sys, labelwise.storage.tables; print({'pandas', 'openpyxl'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("word", ["plain", "−2", "T (°C)", "½ µm", "温度", "Größe", "+AGE-"])
+@pytest.mark.parametrize("rows", [1, 150_000])
+def test_utf_8_is_read_as_such_and_without_a_notice(saved, word, rows):
+    table = open_table(saved("x,name\n" + "1.5,some\n" * rows + f"2,{word}\n"))
+    assert [batch.text("name")[-1].as_py() for batch in table.batches()][-1] == word
+    assert table.notices == []
