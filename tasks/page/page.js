@@ -171,6 +171,7 @@ function control({ name, kind, classes }) {
     return button;
   });
   const grid = element("div", { className: "classes" }, ...buttons);
+  grid.style.setProperty("--longest", `${0.85 * Math.max(12, ...classes.map((c) => c.length))}ch`);
   return element("fieldset", {}, element("legend", {}, name), grid);
 }
 
