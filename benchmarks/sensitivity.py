@@ -29,11 +29,17 @@ def friedman(a, b, c, d, e, *idle):
     return 10 * np.sin(np.pi * a * b) + 20 * (c - 0.5) ** 2 + 10 * d + 5 * e
 
 
+def sobol_g(*inputs):
+    terms = zip(inputs, [0, 1, 4.5, 9, 99, 99], strict=True)
+    return np.prod([(np.abs(4 * x - 2) + a) / (1 + a) for x, a in terms], axis=0)
+
+
 # The function, the ends of its inputs, the noise's standard deviation, and the options of `learn`.
 PROBLEMS = {
     "ishigami": (ishigami, [-np.pi] * 3, [np.pi] * 3, 0, {"budget": 150}),
     "ishigami, few labels": (ishigami, [-np.pi] * 3, [np.pi] * 3, 0, {"budget": 50}),
     "piston": (*SIMULATORS["piston"], 0, {"budget": 40}),
+    "sobol g": (sobol_g, [0] * 6, [1] * 6, 0, {"budget": 80}),
     "noisy friedman": (friedman, [0] * 8, [1] * 8, 2, {"budget": 100}),
     "noisy friedman, quadratic": (friedman, [0] * 8, [1] * 8, 2, {"budget": 150, "degree": 2}),
 }

@@ -17,6 +17,7 @@ MOST_POINTS, FEWEST_POINTS = 4096, 512
 TAILS = (0.05, 0.95)
 
 _BLOCKS = 8
+_MISSES = 400
 _MOST_EVALUATIONS = 2**16
 _MOST_CELLS = 2**24
 _PAIRS = (6, 64)
@@ -69,6 +70,27 @@ def sobol(
     indices[:, :, used] = _saltelli(predict, deviations, marginals, used, points=points, rng=rng)
     first, total = indices.clip(0, 1)
     return Indices(np.minimum(first, total), total)
+
+
+def allowing_for_misses(
+    indices: Indices, *, missed: float, rows: int, rng: np.random.Generator
+) -> Indices:
+    """Wider intervals, for what a model's own doubt leaves out.
+
+    Its error's variance is `missed` times its own. A model that has overlooked an effect takes it
+    for noise, so any part of that error may belong to any inputs, alone or in pairs. The inputs'
+    distributions are also known from only so many `rows`.
+    """
+    part, own = rng.random((2, _MISSES, 1))
+    shares = rng.dirichlet(np.full(indices.total.shape[1], 0.5), _MISSES)
+    weight, widened = part * missed / (1 + part * missed), []
+    overlooked = (own * shares, own * shares + (1 - own) * np.minimum(2 * shares, 1))
+    for (value, low, high), theirs in zip(indices, overlooked, strict=True):
+        error = 1.5 * value * (1 - value) / np.sqrt(rows)
+        _, least, most = with_interval(value, weight * (theirs - value), error)
+        below, above = np.hypot(value - low, value - least), np.hypot(high - value, most - value)
+        widened.append(np.array([value, value - below, value + above]).clip(0, 1))
+    return Indices(*widened)
 
 
 def with_interval(estimate: Floats, shifts: Floats, error: Floats) -> Floats:

@@ -11,7 +11,13 @@ from labelwise.numerics.analysis.distribution import (
     pool_summaries,
     representatives,
 )
-from labelwise.numerics.analysis.sensitivity import FEWEST_POINTS, MOST_LEADING, MOST_POINTS, sobol
+from labelwise.numerics.analysis.sensitivity import (
+    FEWEST_POINTS,
+    MOST_LEADING,
+    MOST_POINTS,
+    allowing_for_misses,
+    sobol,
+)
 from labelwise.numerics.analysis.sensitivity_dependence import correlation_ratios, links
 from labelwise.numerics.arrays import Floats, stream
 from labelwise.tasks.analysis.subject import Subject
@@ -58,7 +64,7 @@ def sensitivity(subject: Subject) -> list[Input]:
     """In the order of the pool's columns."""
     (names, inputs), judged = subject.inputs, subject.rmse is not None
     used = np.unique(inputs[subject.model.encoding.source])
-    first, total = sobol(
+    indices = sobol(
         subject.predict,
         subject.deviations,
         subject.sample,
@@ -66,6 +72,10 @@ def sensitivity(subject: Subject) -> list[Input]:
         used=used,
         most_points=2 * FEWEST_POINTS if subject.quick else MOST_POINTS,
         rng=stream(0, "sensitivity"),
+    )
+    missed = (subject.rmse or 0) ** 2 / max(subject.values.var(), 1e-24)
+    first, total = allowing_for_misses(
+        indices, missed=missed, rows=len(subject.sample), rng=stream(0, "misses")
     )
     # What follows looks at one raw column for each input, and so passes over list columns.
     _, columns, sizes = np.unique(inputs, return_index=True, return_counts=True)
@@ -116,7 +126,8 @@ def distribution(subject: Subject) -> Distribution:
         possible += borrowed_residuals(
             values[rows], held_out, rest * residuals, draws=len(possible), rng=rng
         )
-    if min(subject.labels.min(), values.min(initial=0)) >= 0:
+    # Labels that stop at exactly 0 show a floor, even where the model dips below it.
+    if subject.labels.min() == 0 or min(subject.labels.min(), values.min(initial=0)) >= 0:
         possible = possible.clip(0)
     numbers = pool_summaries(
         measured,

@@ -16,6 +16,7 @@ from labelwise.storage.study.outcome import ErrorEstimate
 
 BLUE, ORANGE, GREEN, GREY, INK = "#2563c9", "#d9650f", "#178a63", "#a9b2c0", "#475163"
 SMALL = (3.6, 2.7)
+CHANCES = ("under 5%", "5% to 50%", "50% to 95%", "over 95%")
 
 _PNG: dict[str, Any] = {"metadata": {"Software": None}, "pil_kwargs": {"compress_level": 2}}
 # The marker, colour, size and opacity of each group of rows.
@@ -26,9 +27,10 @@ _MARKS = {
     "failed": ("X", "#1c2330", 6, 0.8),
     "best": ("D", BLUE, 5.5, 1),
     "nearest": ("D", BLUE, 5.5, 1),
-    "unlikely": (".", GREY, 5.5, 0.55),
-    "in doubt": ("o", ORANGE, 3.2, 0.7),
-    "likely": ("o", BLUE, 3.2, 0.7),
+    CHANCES[0]: (".", GREY, 5.5, 0.55),
+    CHANCES[1]: ("o", "#eab676", 3.2, 0.7),
+    CHANCES[2]: ("o", ORANGE, 3.2, 0.7),
+    CHANCES[3]: ("o", "#7a2410", 3.2, 0.7),
 }
 
 

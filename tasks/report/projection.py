@@ -11,6 +11,8 @@ from labelwise.numerics.features.encoding import Operation
 from labelwise.numerics.models.network import soft_clip
 from labelwise.tasks.report.evidence import Evidence
 
+_FEW_VALUES = 12
+
 
 class Projection(NamedTuple):
     """`points` is (rows, 2). An axis that is not `scaled` has no unit worth showing."""
@@ -25,7 +27,7 @@ def project(evidence: Evidence, raw: Floats, target: int = 0) -> Projection:
     pool, columns = evidence.pool, _telling_columns(evidence, target)
     names = [pool.schema.columns[column].name for column in columns]
     if len(columns) == 2:
-        return Projection(raw[:, columns], (names[0], names[1]), (True, True))
+        return Projection(_shaken(raw[:, columns]), (names[0], names[1]), (True, True))
     if columns and pool.encoding.width == 1:
         points = np.column_stack([raw[:, columns], stream(0, "report").random(len(raw))])
         return Projection(points, (names[0], "spread at random"), (True, False))
@@ -49,6 +51,13 @@ def _telling_columns(evidence: Evidence, target: int) -> list[int]:
     # The inputs are standardised, so the mean of a product is a correlation.
     others = sorted(numeric[1:], key=lambda j: abs(np.mean(inputs[j] * inputs[numeric[0]])) > 0.75)
     return [*numeric[:1], *others[:1]]
+
+
+def _shaken(points: Floats) -> Floats:
+    """Along an axis with few values, rows are spread a little so that they can be told apart."""
+    reach = [np.diff(np.unique(axis[~np.isnan(axis)])) for axis in points.T]
+    widths = [gaps.min() / 4 if 0 < len(gaps) < _FEW_VALUES else 0 for gaps in reach]
+    return points + stream(0, "report").uniform(-1, 1, points.shape) * widths
 
 
 def _principal_axes(inputs: Floats) -> Floats:

@@ -12,7 +12,6 @@ from labelwise.tasks.report.projection import project
 from labelwise.tasks.report.views.base import GoalView
 
 _MAP_ROWS = 4000
-_SURE = 0.95
 
 
 class LimitsView(GoalView):
@@ -55,11 +54,8 @@ class LimitsView(GoalView):
         chances = beliefs.probability(raw, condition)
         target = self.evidence.model.targets.index(limit.target)
         points, names, scaled = project(self.evidence, raw, target)
-        groups = {
-            "unlikely": points[chances < 1 - _SURE],
-            "in doubt": points[(chances >= 1 - _SURE) & (chances <= _SURE)],
-            "likely": points[chances > _SURE],
-        }
+        bands = np.searchsorted([0.05, 0.5, 0.95], chances)
+        groups = {name: points[bands == band] for band, name in enumerate(plots.CHANCES)}
         caption = f"{len(raw):,} of the pool's rows, by their chance to meet the condition."
         caption += " The rarer side is shown more densely." * (limit.condition in census)
         return Panel(caption, plots.scatter(groups, scaled=scaled), axes=names)

@@ -42,9 +42,10 @@ class NumberView(TargetView):
             "Predicted against observed": self._held_out,
             "Recovery residual": self._recovery,
         }
-        # With another goal, the opening card has no room for the error.
-        notes = [describe_error(self.target)] * self.evidence.settings.has_goal
-        notes.append(describe_model(self.target))
+        notes = [describe_model(self.target)]
+        if self.evidence.settings.has_goal:  # the opening card then has no room for the error
+            rough = "The labels were chosen for the question, so predictions elsewhere are rough."
+            notes.insert(0, f"{describe_error(self.target)} {rough}")
         heading = f"How well {self.name} is predicted"
         return [Section(heading, attempt(makers), notes, has_small_panels=True)]
 
