@@ -1,18 +1,21 @@
 """What `labelwise run` shows in a real Prefect server, and that it does not depend on one."""
 
 import contextlib
+import multiprocessing
 import os
 import re
 import signal
 import socket
 import subprocess
 import threading
+from concurrent.futures import ProcessPoolExecutor
 from itertools import pairwise
 
 import httpx
 import pytest
 from dashboard_client import GATED, Api, cells, rendered
-from support import LABELWISE, command_line, make_pool, save, wait_until
+from repeated_runs import run_main
+from support import LABELWISE, make_pool, save, wait_until
 
 from labelwise.flows.dashboard.artifacts import study_key, table, text
 from labelwise.storage.study.folder import Study
@@ -24,6 +27,19 @@ AWKWARD = "a|b <b>é</b> *{x}* [l](http://x) `c` \\ &amp; _u_"
 @pytest.fixture
 def api(prefect_server):
     return Api(prefect_server)
+
+
+@pytest.fixture
+def command_line(prefect_server):
+    """Runs the program again and again in one process, since imports take most of a run's time."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+
+        def run(*arguments, expect=0):
+            code, errors = process.submit(run_main, list(map(str, arguments))).result(600)
+            assert code == expect and "Traceback" not in errors, errors
+            return errors
+
+        yield run
 
 
 @contextlib.contextmanager
@@ -89,7 +105,7 @@ def test_keys_are_plain_and_tell_folders_apart(tmp_path):
     assert len(keys) == 4 and all(re.fullmatch("[a-z0-9][a-z0-9-]{6,50}", key) for key in keys)
 
 
-def test_a_run_shows_its_stages_artifacts_and_events(api, tmp_path):
+def test_a_run_shows_its_stages_artifacts_and_events(api, tmp_path, command_line):
     study, frame = tmp_path / "trial {1} <é> & 5%", make_pool().rename(columns={"a": AWKWARD})
     frame.loc[::5, "y"] = None
     pool = save(frame.assign(constant=1), tmp_path / "pool.parquet")
@@ -111,10 +127,10 @@ def test_a_run_shows_its_stages_artifacts_and_events(api, tmp_path):
     # A run with nothing new, whose report cannot be written; then one with bad input.
     (study / "report.html").unlink()
     (study / "report.html").mkdir()
-    assert "The report was not written" in command_line("run", study).stderr
+    assert "The report was not written" in command_line("run", study)
     (study / "report.html").rmdir()
     save(frame.assign(constant=1).iloc[:500], pool)
-    refusal = command_line("run", study, expect=2).stderr.splitlines()[-1]
+    refusal = command_line("run", study, expect=2).splitlines()[-1]
     _, idle, refused = api.runs(study)
     assert idle["state_name"] == "Completed" and "Nothing new" in idle["state"]["message"]
     assert refused["state_name"] == "Failed" and refusal == f"Error: {refused['state']['message']}"
