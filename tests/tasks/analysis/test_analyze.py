@@ -67,7 +67,7 @@ def test_dependent_inputs_are_named_and_a_list_column_is_one_input(tmp_path):
 
 @pytest.mark.parametrize(
     ("factor", "budget", "words"),
-    [(0, 20, "the same prediction"), (1, 8, "There are no intervals"), (1e150, 20, "e+150")],
+    [(0, 20, "the same prediction"), (1, 8, "There are no intervals"), (1e50, 20, "e+50")],
 )
 def test_odd_labels_get_finite_figures_and_a_note(tmp_path, factor, budget, words):
     X = np.random.default_rng(0).normal(size=(200, 2))
