@@ -139,7 +139,7 @@ def _labels_page(study: Study, status: Status) -> Page:
         f"{labels.have:,} bought, {labels.pending:,} pending, {labels.failed:,} failed",
         [
             table(["Bought", "Pending", "Failed", "Known before", "Budget"], [counts]),
-            text(describe_cost(status)),
+            *map(text, [describe_cost(status), *status.label_notes]),
             text(describe_next_step(status, study=study.name).replace("`", "")),
         ],
     )

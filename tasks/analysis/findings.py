@@ -117,7 +117,7 @@ def distribution(subject: Subject) -> Distribution:
     measured = np.where(mistyped, np.resize(subject.labels, len(measured)), measured) / subject.unit
     others = observations.unlabelled(subject.name).raw
     values = subject.predict(others)
-    rows = representatives(values, _ROWS)
+    rows = representatives(values, _ROWS // 8 if subject.quick else _ROWS)
     possible = values[rows] + subject.deviations(others[rows])
     if subject.rmse and len(rows):
         # The deviations are part of the error, and the residuals supply the rest.

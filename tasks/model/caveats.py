@@ -42,10 +42,14 @@ def failure_warnings(compute: Compute, pool: Pool, progress: Progress) -> list[s
 
 def commonest_cause(errors: list[str]) -> tuple[str, int]:
     """One example of it, and its count. Causes that differ only in their numbers are the same."""
+    return causes_by_count(errors)[0]
+
+
+def causes_by_count(errors: list[str]) -> list[tuple[str, int]]:
     causes = [_cause(error) for error in errors]
     kinds = [_NUMBER.sub("0", cause) for cause in causes]
-    kind, count = Counter(kinds).most_common(1)[0]
-    return causes[kinds.index(kind)], count
+    examples = dict(zip(kinds[::-1], causes[::-1], strict=True))
+    return [(examples[kind], count) for kind, count in Counter(kinds).most_common()]
 
 
 def _cause(error: str) -> str:

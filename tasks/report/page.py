@@ -2,7 +2,6 @@
 
 import base64
 import re
-from collections import Counter
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -49,6 +48,7 @@ def write_report(study: Study, *, state: State | None = None) -> Path:
         return study.report_path
 
     # Matplotlib and the model's code take a second to import.
+    from labelwise.tasks.model.caveats import causes_by_count
     from labelwise.tasks.report.evidence import Evidence
     from labelwise.tasks.report.views import MOST_TARGETS, compose
 
@@ -63,6 +63,7 @@ def write_report(study: Study, *, state: State | None = None) -> Path:
             format=FORMAT,
             key="" if faulty else key,
             targets=settings.target,
+            failures=causes_by_count(facts["errors"]),
             title=title,
             headlines=headlines,
             sections=sections,
@@ -95,10 +96,6 @@ def _facts(
     """All that the page says in words and tables."""
     outcome = status.model
     warnings = [growth.statement for growth in status.growth[-1:] if growth.drifted]
-    causes = Counter(
-        (progress.labels.failed[row].error or "no reason given").strip().partition("\n")[0][:300]
-        for row in sorted(progress.failed)
-    )
     return {
         "name": study.name,
         "status": status,
@@ -117,7 +114,7 @@ def _facts(
             }
             for each in progress.rounds
         ],
-        "failures": causes.most_common(),
+        "errors": [progress.labels.failed[row].error or "" for row in sorted(progress.failed)],
     }
 
 

@@ -2,6 +2,8 @@
 
 import io
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,7 @@ BLUE, ORANGE, GREEN, GREY, INK = "#2563c9", "#d9650f", "#178a63", "#a9b2c0", "#4
 SMALL = (3.6, 2.7)
 CHANCES = ("under 5%", "5% to 50%", "50% to 95%", "over 95%")
 
-_PNG: dict[str, Any] = {"metadata": {"Software": None}, "pil_kwargs": {"compress_level": 2}}
+_PNG: dict[str, Any] = {"metadata": {"Software": None}, "pil_kwargs": {"compress_level": 3}}
 # The marker, colour, size and opacity of each group of rows.
 _MARKS = {
     "pool": (".", GREY, 5.5, 0.55),
@@ -37,7 +39,7 @@ _MARKS = {
 def new_axes(x: str, y: str, *, size: tuple[float, float] = (5.2, 3.3)) -> Axes:
     """The margins are fixed, so that the page can set names beside the axes."""
     left, bottom, top = 0.72 / size[0], 0.47 / size[1], 0.3 / size[1]
-    axes = Figure(figsize=size, dpi=150).add_axes((left, bottom, 0.965 - left, 1 - bottom - top))
+    axes = Figure(figsize=size, dpi=130).add_axes((left, bottom, 0.965 - left, 1 - bottom - top))
     axes.set_xlabel(x, color=INK, fontsize=9)
     axes.set_ylabel(y, color=INK, fontsize=9)
     # Left to place these itself, Matplotlib lays out every tick three times.
@@ -46,7 +48,7 @@ def new_axes(x: str, y: str, *, size: tuple[float, float] = (5.2, 3.3)) -> Axes:
     axes.set_title("", y=1)
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[["left", "bottom"]].set_color(GREY)
-    axes.tick_params(color=GREY, labelcolor=INK, labelsize=8)
+    axes.tick_params(length=0, labelcolor=INK, labelsize=8, bottom=False, left=False)
     axes.grid(color="#edf0f4")
     axes.set_axisbelow(True)
     for axis in (axes.xaxis, axes.yaxis):
@@ -93,26 +95,37 @@ def _tick(value: float, _: object) -> str:
     return f"{value:,.7g}" if 1e-4 <= abs(value) < 1e6 else f"{value:.4g}"
 
 
-def effect_curve(
-    places: Floats, heights: Floats, labelled: Floats, scale: Floats, *, dates: bool
-) -> bytes:
-    """`heights` is a curve and its interval's ends, and `scale` the lowest, mean and highest."""
-    axes = new_axes("", "", size=SMALL)
-    (value, low, high), (bottom, mean, top) = heights, scale
-    axes.axhline(mean, color=GREY, linestyle=":", linewidth=1)
-    axes.fill_between(places, low, high, color=BLUE, alpha=0.18, linewidth=0)
-    axes.plot(places, value, "o-" if len(places) < 10 else "-", color=BLUE, markersize=4)
-    marks, margin = (
-        labelled[(labelled >= places[0]) & (labelled <= places[-1])],
-        (top - bottom) / 12,
-    )
-    axes.plot(marks, np.full(len(marks), bottom - margin), "|", color=ORANGE, alpha=0.4, ms=12)
-    axes.set_ylim(bottom - margin, top + margin / 2)
-    if dates:  # as days since 1970, which is also how Matplotlib counts
-        locator = AutoDateLocator(minticks=2, maxticks=5)  # type: ignore[no-untyped-call]
-        axes.xaxis.set_major_locator(locator)
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
-    return render(axes)
+@dataclass(frozen=True)
+class EffectCurves:
+    """Curves on one `scale`: the lowest, the mean and the highest value.
+
+    They share their axes, which take as long to make as to draw.
+    """
+
+    scale: Floats
+
+    @cached_property
+    def _axes(self) -> Axes:
+        return new_axes("", "", size=SMALL)
+
+    def draw(self, places: Floats, heights: Floats, labelled: Floats, *, dates: bool) -> bytes:
+        """`heights` is a curve, and the two ends of its interval."""
+        axes = new_axes("", "", size=SMALL) if dates else self._axes
+        for earlier in (*axes.lines, *axes.collections):
+            earlier.remove()
+        (value, low, high), (bottom, mean, top) = heights, self.scale
+        axes.axhline(mean, color=GREY, linestyle=":", linewidth=1)
+        axes.fill_between(places, low, high, color=BLUE, alpha=0.18, linewidth=0)
+        axes.plot(places, value, "o-" if len(places) < 10 else "-", color=BLUE, markersize=4)
+        below, beside = (top - bottom) / 12, np.ptp(places) / 25
+        marks = np.unique(labelled)
+        axes.plot(marks, np.full(len(marks), bottom - below), "|", color=ORANGE, alpha=0.4, ms=12)
+        axes.axis((places[0] - beside, places[-1] + beside, bottom - below, top + below / 2))
+        if dates:  # as days since 1970, which is also how Matplotlib counts
+            locator = AutoDateLocator(minticks=2, maxticks=5)  # type: ignore[no-untyped-call]
+            axes.xaxis.set_major_locator(locator)
+            axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+        return render(axes)
 
 
 def steps(x: Floats, y: Floats) -> bytes:

@@ -87,21 +87,20 @@ def _effects(subject: Subject, leading: list[Input]) -> dict[str, Panel]:
     mean = subject.values.mean()
     # One scale for all, so that a small effect looks small.
     heights = np.concatenate([[0], *(effect.change.ravel() for effect in found.values())])
-    scale = subject.unit * (mean + np.array([heights.min(), 0, heights.max()]))
+    curves = plots.EffectCurves(subject.unit * (mean + np.array([heights.min(), 0, heights.max()])))
     return {
         columns[place].name: _effect(
-            subject, place, Effect(effect.places, subject.unit * (mean + effect.change)), scale
+            subject, place, Effect(effect.places, subject.unit * (mean + effect.change)), curves
         )
         for place, effect in found.items()
     }
 
 
-def _effect(subject: Subject, place: int, effect: Effect, scale: Floats) -> Panel:
-    """`scale` holds the lowest value of any effect, the mean, and the highest."""
+def _effect(subject: Subject, place: int, effect: Effect, curves: plots.EffectCurves) -> Panel:
     column, labelled = subject.model.schema.columns[place], subject.observations.raw[:, place]
     if column.kind == "category":
-        return _levels(column, effect, scale)
-    image = plots.effect_curve(*effect, labelled, scale, dates=column.kind == "date")
+        return _levels(column, effect, curves.scale)
+    image = curves.draw(*effect, labelled, dates=column.kind == "date")
     unit = f" ({column.unit})" if column.unit not in ("", "%") else ""  # % is read as a fraction
     return Panel("", image, axes=(column.name + unit, subject.name))
 

@@ -2,6 +2,8 @@
 
 from functools import cached_property, partial
 
+import numpy as np
+
 from labelwise.storage.study.answer import Limit
 from labelwise.tasks.model.beliefs import Beliefs
 from labelwise.tasks.progress.answers import describe_limit

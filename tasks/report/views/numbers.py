@@ -11,7 +11,7 @@ from labelwise.tasks.report.parts import Headline, Panel, Section, attempt
 from labelwise.tasks.report.views.base import TargetView
 from labelwise.tasks.report.views.inputs import input_sections
 
-_RESIDUAL_ROWS = 1000
+_RESIDUAL_ROWS = 600
 
 
 class NumberView(TargetView):

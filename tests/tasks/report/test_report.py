@@ -108,7 +108,7 @@ def test_the_plots_show_the_studys_own_numbers(study):
 
 def test_effects_are_drawn_in_the_users_units(study, monkeypatch):
     curves = []
-    monkeypatch.setattr(plots, "effect_curve", lambda *given, **_: curves.append(given) or b"png")
+    monkeypatch.setattr(plots.EffectCurves, "draw", lambda _, *given, dates: curves.append(given))
     _, effects = input_sections(evidence_of(study), 0, CJK)
     (a, along_a, *_), (b, along_b, *_) = curves
     assert along_a[0] == pytest.approx(2 * a - 0.17, abs=0.3)
@@ -261,3 +261,22 @@ def test_in_a_browser_names_stay_text_and_nothing_is_fetched(original):
         assert page.evaluate("document.documentElement.scrollWidth") == 390
     assert [url for url in requests if not url.startswith("data:")] == [address]
     assert complaints == []
+
+
+def test_a_mistyped_label_is_marked_and_spoils_no_figure(tmp_path, monkeypatch, undrawn):
+    frame, marked = make_pool(300)[["a", "y"]].assign(y=lambda rows: rows.a + rows.y / 20), []
+    known = frame[:40].assign(y=np.where(np.arange(40) == 7, 5000, frame["y"][:40]))
+    pool, known = save(frame, tmp_path / "pool.csv"), save(known, tmp_path / "known.csv")
+    options = {"target": "y", "budget": 4, "rounds": 1, "family": "kernel", "width": 1}
+    run_study(tmp_path / "s", pool=pool, labels=pool, known=known, **options)
+    draw = plots.predicted_against_observed
+
+    def spy(observed, held_out, suspect, **options):
+        marked.extend(observed[suspect])
+        return draw(observed, held_out, suspect, **options)
+
+    monkeypatch.setattr(plots, "predicted_against_observed", spy)
+    page = page_of(tmp_path / "s")
+    assert marked == [5000] and 'class="warning"' in page
+    spread = re.search(r"standard deviation</td><td[^>]*>([\d.]+)", page)[1]
+    assert float(spread) == pytest.approx(frame["y"].std(), rel=0.1)
