@@ -6,8 +6,6 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
-import chardet
-
 from labelwise.numerics.errors import InputError
 from labelwise.tasks.labels.calls.answers import CallFailed
 from labelwise.tasks.labels.calls.fields import Fields
@@ -17,6 +15,8 @@ _ENCODINGS = ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le"]
 
 def decoded(content: bytes) -> tuple[str, str]:
     """The text and its encoding. A byte that is no character is written back as it is."""
+    import chardet  # slow to import, and a plain command does without it
+
     found = chardet.detect(content, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
     encoding = found or "utf-8"
     errors = "replace" if encoding.startswith("utf-16") else "surrogateescape"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import itertools
 import queue
@@ -333,6 +332,8 @@ def _close_when_idle(batch: str) -> None:
 
 
 async def _close_runner(batch: str) -> None:
+    import asyncio
+
     def close() -> None:
         with _runners_lock:
             runner = _runners.pop(batch, None)

@@ -104,7 +104,10 @@ class Queue:
                 yield [answer]
                 self._path(answer.row).unlink(missing_ok=True)
                 left.remove(answer.row)
-            if not self.waits or not any(each.row in left for each in self._tickets()):
+            # People may settle rows meanwhile, with `labelwise label`.
+            labels = self._study.ledger.read()
+            left -= labels.labelled(self.simulator.settings.target) | labels.failed.keys()
+            if not (self.waits and left):
                 return
             time.sleep(pause := min(1.3 * pause, _LONGEST_PAUSE_SECONDS))
 

@@ -3,8 +3,11 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from math import isnan
 from typing import Any
 
+from labelwise.numerics.arrays import Ints
 from labelwise.storage.pool.record import PoolRecord
 from labelwise.storage.pool.stored import Pool
 from labelwise.tasks.labels.calls.oracle_worker import RowCall, adapt
@@ -44,15 +47,26 @@ class RowFunction:
         call = self._adapted(pool.record)
         for each in requests_for(self.work, pool, rows, self.reader.targets, self.given_pool):
             values = {**each.values, "row_id": each.row_id}
-            self.reader.oracle = lambda at, values=values: self._as_table(call(int(at[0]), values))  # type: ignore[misc]
-            yield from self.reader.request(pool, [each.row])
+            self.reader.oracle = partial(self._table, call, values)
+            for answers in self.reader.request(pool, [each.row]):
+                if any(found.values for found in answers):
+                    self.reader.name_targets = None
+                yield answers
 
     def _adapted(self, record: PoolRecord) -> RowCall:
         return adapt(self.oracle, "the oracle", given_columns(record))
 
-    def _as_table(self, answer: Any) -> Any:
-        if answer is None:
-            return {target: [None] for target in self.reader.targets}
+    def _table(self, call: RowCall, values: dict[str, Any], rows: Ints) -> Any:
+        """One NaN or word fails all the targets, and a dict may leave some of them out."""
+        answer, targets = call(int(rows[0]), values), self.reader.targets
+        if (
+            isinstance(answer, str)
+            or answer is None
+            or (isinstance(answer, float) and isnan(answer))
+        ):
+            return {target: [answer] for target in targets}
+        if hasattr(answer, "keys") and any(target in answer for target in targets):
+            answer = dict.fromkeys(targets) | dict(answer)
         if isinstance(answer, Mapping):
             return {name: [value] for name, value in answer.items()}
         return [answer]

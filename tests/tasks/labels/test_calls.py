@@ -8,12 +8,14 @@ import subprocess
 import sys
 import textwrap
 import time
+from functools import partial
 
 import distributed
 import psutil
 import pytest
 
 from labelwise.numerics.errors import InputError
+from labelwise.tasks.labels.calls import attempts
 from labelwise.tasks.labels.calls.answers import CallFailed, labels_from_output
 from labelwise.tasks.labels.calls.attempts import KEPT_BYTES, Tail
 from labelwise.tasks.labels.calls.command import parse_command
@@ -178,8 +180,8 @@ def test_a_cell_that_cannot_be_an_argument_fails_its_row(folder):
 
 def test_a_timeout_ends_the_whole_family(folder):
     command = "sh -c 'sleep 120 & echo $$ $! > pids; wait'"
-    (outcome,) = outcomes(make(folder, command=command, timeout=0.7), rows(1))
-    assert outcome.error == "timed out after 0.7 s"
+    (outcome,) = outcomes(make(folder, command=command, timeout=0.3), rows(1))
+    assert outcome.error == "timed out after 0.3 s"
     assert not living(folder)
 
 
@@ -189,15 +191,16 @@ def test_calls_overlap_but_wait_for_the_consumer(folder, client, on_dask):
     caller = make(folder, command=f"sh -c '{script}' {{x}}", timeout=60)
     labels = {}
     for outcome in call_all(caller, rows(6), parallel=3, client=client if on_dask else None):
-        time.sleep(0.1)
+        time.sleep(0.1 * (len(labels) < 2))  # time for a call to start too early
         assert len(pids(folder)) <= len(labels) + 3
         labels[outcome.row] = outcome.values["y"]
     assert labels == {row: row for row in range(6)}
 
 
 @pytest.mark.parametrize(("source", "on_dask"), [(HANG_COMMAND, False), (HANG_ORACLE, True)])
-def test_closing_ends_the_calls_in_flight(folder, client, source, on_dask):
+def test_closing_ends_the_calls_in_flight(folder, client, source, on_dask, monkeypatch):
     if not on_dask:
+        monkeypatch.setattr(attempts, "Guarded", partial(Guarded, grace=0.1))
         (folder / "ignore-sigterm").touch()
     caller = make(folder, **source)
     calls = call_all(caller, rows(9), parallel=3, client=client if on_dask else None)
@@ -258,8 +261,8 @@ def test_an_oracle_survives_bad_rows_and_is_imported_only_when_needed(folder):
     source = """
         import os, sys, time
         print('{"labels": {}}')
+        if not open("pids").read(): time.sleep(0.6)
         open("pids", "a").write(f"{os.getpid()} ")
-        time.sleep(0.6)
         def f(x):
             os.write(1, b'{"labels": {"a": -1}}\\n' * 9999)
             if x == 3: raise KeyError("no mesh")
@@ -311,6 +314,13 @@ def test_bad_oracles_are_refused(folder, source, message):
     (folder / "model.py").write_text(source)
     with pytest.raises(InputError, match=message):
         make(folder, oracle="model:f").check(["x", "speed"])
+
+
+def test_an_import_that_hangs_obeys_the_timeout(folder, monkeypatch):
+    monkeypatch.setattr(attempts, "LEAST_IMPORT_SECONDS", 0)
+    (folder / "model.py").write_text("import time; time.sleep(120)")
+    with pytest.raises(InputError, match=r"importing it timed out after 0\.2 s"):
+        make(folder, oracle="model:f", timeout=0.2).check(["x"])
 
 
 def test_load_function(folder, monkeypatch):

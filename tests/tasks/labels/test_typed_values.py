@@ -8,6 +8,7 @@ from support import stages_of
 
 import labelwise
 from labelwise.numerics.errors import InputError
+from labelwise.storage.study.folder import Study
 from labelwise.tasks.labels.calls.requests import requests_for
 from labelwise.tasks.labels.sources import label_source
 from labelwise.tasks.pool import sources
@@ -108,3 +109,15 @@ def test_the_oracle_of_learn_may_name_the_columns_of_a_frame():
     rows = [int(row.pop("row_id")) for row in got]
     assert sorted(rows) == model.rows.tolist()
     assert typed(got) == typed(FRAME.iloc[rows].to_dict("records"))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_oracle_of_values_may_fail_a_row_or_one_of_its_targets(tmp_path):
+    script = iter([None, {"u": 1, "v": 2}, float("nan"), {"v": 3}, "diverged", {"v": 5, "u": 4}])
+
+    def oracle(x, on):
+        return next(script, (x, -x))
+
+    labelwise.learn(FRAME[["x", "on"]], oracle, budget=8, degree=1, study=tmp_path)
+    found = [entry.values for entry in Study(tmp_path).ledger.read().entries]
+    assert found[:6] == [{}, {"u": 1, "v": 2}, {}, {"v": 3}, {}, {"u": 4, "v": 5}]
