@@ -24,6 +24,7 @@ _GARBLED = re.compile(
     r"\d\d?\.?[- ]?[^\W\d]{3,4}\.?([- ]\d+)?|[^\W\d]{3,4}[-. ]+\d+|\d+([-/.])\d+\2\d+( .*)?|#+"
 )
 _EXCEL_EPOCH = 25_569
+_NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 
 
 class Edits(NamedTuple):
@@ -38,8 +39,12 @@ def find_edits(
     asked: Floats,
     cells: Mapping[str, Sequence[str]],
     missing: Sequence[str] = (),
+    written: Sequence[Mapping[str, str]] = (),
 ) -> Edits:
-    """`asked` holds each line's raw row, and `cells` the lines' text for some of the columns."""
+    """`asked` holds each line's raw row, and `cells` the lines' text for some of the columns.
+
+    A cell that is still as it was `written` in the pool's file is no edit, whatever it holds.
+    """
     edits = Edits([{} for _ in asked], {})
     for position, column in enumerate(columns):
         typed = {
@@ -49,6 +54,10 @@ def find_edits(
         }
         compare = {"number": _numbers, "date": _dates, "category": _levels}[column.kind]
         for line, value in compare(column, asked[:, position].tolist(), typed).items():
+            was = written[line].get(column.name, "").strip() if written else None
+            is_marker = column.kind == "number" and value in numerals.numbers_in(missing)
+            if is_marker or was in (typed[line], FORMULA_GUARD + typed[line]):
+                continue
             if not math.isnan(value):
                 edits.inputs[line] |= typed_cells([column], np.array([value]))
             elif not _GARBLED.fullmatch(typed[line]) and typed[line] not in SHEET_ERRORS:
@@ -144,7 +153,7 @@ def _dates(column: Column, asked: list[float], typed: dict[int, str]) -> dict[in
 def _levels(column: Column, asked: list[float], typed: dict[int, str]) -> dict[int, float]:
     def loose(level: str) -> object:
         number = numerals.parse_number(level.replace(",", "."), ".")
-        letters = re.sub(r"[^!->@-~]", "", level).casefold()
+        letters = re.sub(r"[^!->@-~]", "", level.translate(_NARROW)).casefold()
         return number if number is not None else letters
 
     codes = {level: code for code, level in enumerate(column.levels)}

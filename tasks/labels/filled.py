@@ -84,12 +84,10 @@ def _lines(
         for column in columns
         if (found := index.get(column.name) or index.get(FORMULA_GUARD + column.name))
     }
-    asked = (
-        raw_rows(work.compute, pool, rows.tolist())
-        if cells
-        else np.empty((len(rows), len(columns)))
-    )
-    edits = find_edits(columns, asked, cells, settings.missing)
+    asked = raw_rows(work.compute, pool, rows.tolist())
+    kept = [name for name in cells if name in pool.record.text_columns]
+    written = pool.cells.take(rows, kept) if kept else ()
+    edits = find_edits(columns, asked, cells, settings.missing, written)
     _check_ids(work, pool, asked, edits)
     numbered = replicate_column(list(entries[0].cells), pool, settings)
     lines, shown = [], frozenset(cells)

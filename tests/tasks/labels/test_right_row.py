@@ -106,6 +106,13 @@ def test_a_label_is_fitted_where_it_was_measured(bench):
     assert bench.training.raw[0, 0] == heat + 5
 
 
+def test_a_sheet_that_comes_back_as_it_went_out_has_no_edit(tmp_path):
+    odd = {"solvent": ["'tis", "=A1", " two  words"] * 40, "dose": ["-999.0", "1.5", "(2)"] * 40}
+    (bench := Bench(tmp_path)).start(POOL.assign(**odd), missing="-999")
+    assert len(bench.hand_in(bench.filled()).bought) == 12
+    assert not bench.training.edited
+
+
 def test_replicates_at_other_inputs_are_other_points(bench):
     bench.label("5,30,1", "5,30,2", "5,33,7", header="row_id,heat,y")
     bench.run()
@@ -141,6 +148,7 @@ MARCH_4_NOON = 19786.5
         (DATE, [MARCH_4_NOON], ["05/03/2024"], {0: "2024-03-05"}),
         (LEVELS, [0, 1, 2, 3], ["7", "2-Jan", "CafÃ©", "TRUE"], {}),
         (LEVELS, [4, 4], ["Co", "café"], {0: "Co", 1: "Café"}),
+        (LEVELS, [4], ["ＣＯ"], {}),
         (LEVELS, [4], ["THF"], None),
     ],
 )
