@@ -1,6 +1,6 @@
 """Fit labels that are replicates or bounds, with a fitter that knows only one exact label a row.
 
-Replicates are fitted by their mean. A bound is replaced by the
+Replicates are fitted by their mean, and their scatter gives its noise. A bound is replaced by the
 mean of the predictive distribution on its side of the limit, and the fit is repeated: the EM
 algorithm for the Tobit model. The prediction is the one made without that label, since a flexible
 model would otherwise stay at whatever it had been given.
@@ -22,6 +22,7 @@ from labelwise.tasks.model.training import Readings
 # Least squares is cheap enough to be repeated until it settles.
 _FIXED_STEPS, _LEARNED_STEPS = 40, 2
 _FEWEST_EXACT = 6
+_DOUBT = 0.5
 
 # Given some of the lines and their labels: a prediction for every line, made without its own label.
 Centres = Callable[[Ints, Floats], Floats]
@@ -58,7 +59,8 @@ def fit_readings(
 
     steps = _FIXED_STEPS if fitter.dimension else _LEARNED_STEPS
     labels = filled_in(readings, centres, scale, steps=steps, fewest=2 * fitter.dimension)
-    solution = fitter.fit(raw, scale.forward(labels), mass, start=start, final=final)
+    noise = _noise(readings, labels, scale)
+    solution = fitter.fit(raw, scale.forward(labels), mass, start=start, final=final, noise=noise)
     held_out, single = scale.inverse(solution.held_out), readings.value
     if readings.side.any():
         centre = np.where(np.isfinite(held_out), held_out, labels)
@@ -95,6 +97,23 @@ def filled_in(
 
 def _means(line: Ints, values: Floats) -> Floats:
     return np.asarray(np.bincount(line, values) / np.bincount(line))
+
+
+def _noise(readings: Readings, labels: Floats, scale: TargetScale) -> Floats | None:
+    """The variance that each line's label is known to have, in the units that are modelled."""
+    line, values, side = readings._replace(value=scale.forward(readings.value))
+    counts, means = np.bincount(line), _means(line, values)
+    is_bound = np.bincount(line, np.abs(side)) > 0
+    # A filled-in value is a guess, and the more so the further it lies beyond its limit.
+    noise = is_bound * (_DOUBT * (scale.forward(labels) - means)) ** 2
+    freedom = (counts - 1) * ~is_bound
+    squares = np.bincount(line, (values - means[line]) ** 2) * ~is_bound
+    if squares.any():
+        # Replicates scatter alike everywhere, or in proportion to their size if that is likelier.
+        shapes = [np.ones(len(means)), *([means**2] if values.min() > 0 and not scale.log else [])]
+        variances = [shape * (squares / shape).sum() / freedom.sum() for shape in shapes]
+        noise += min(variances, key=lambda variance: freedom @ np.log(variance)) / counts
+    return noise if noise.any() else None
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,8 @@ class Progress:
             if bounds := [y for each in labels for y in each if isinstance(y, Censored)]:
                 notes.append(
                     f"{len(bounds):,} label(s) of {name} are bounds, such as {bounds[0]}, and are "
-                    "fitted as lying somewhere beyond their limit."
+                    "fitted as lying beyond their limit. No label checks how far beyond it a "
+                    "prediction lies, so the stated error and intervals do not hold there."
                 )
         edited = [m for row in self.labelled for m in rows[row] if m.inputs]
         if edited:

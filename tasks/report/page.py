@@ -99,7 +99,7 @@ def _facts(
     return {
         "name": study.name,
         "status": status,
-        "cost": words.describe_cost(status),
+        "cost": " ".join([words.describe_cost(status), *status.label_notes]),
         "next_step": words.describe_next_step(status, study=study.name),
         "warnings": [*(outcome.warnings if outcome else []), *warnings],
         "unused": record.unused if record else {},

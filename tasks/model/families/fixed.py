@@ -102,7 +102,14 @@ class LeastSquares:
         return training
 
     def fit(
-        self, raw: Floats, labels: Floats, mass: Floats, *, start: Parameters | None, final: bool
+        self,
+        raw: Floats,
+        labels: Floats,
+        mass: Floats,
+        *,
+        start: Parameters | None,
+        final: bool,
+        noise: Floats | None = None,
     ) -> Solution:
         vectors = self.scoring.vectors(raw)
         solved = weighted_least_squares(vectors, labels, mass)

@@ -61,7 +61,14 @@ class OuterLayer:
         )
 
     def fit(
-        self, raw: Floats, labels: Floats, mass: Floats, *, start: Parameters | None, final: bool
+        self,
+        raw: Floats,
+        labels: Floats,
+        mass: Floats,
+        *,
+        start: Parameters | None,
+        final: bool,
+        noise: Floats | None = None,
     ) -> Solution:
         solved = weighted_least_squares(self.vectors(raw), labels, mass)
         coefficients = np.array(self.layer.whitening) @ solved.coefficients

@@ -71,9 +71,19 @@ class Fitter(Protocol):
     def weighted(self, training: TrainingSet) -> TrainingSet: ...
 
     def fit(
-        self, raw: Floats, labels: Floats, mass: Floats, *, start: Parameters | None, final: bool
+        self,
+        raw: Floats,
+        labels: Floats,
+        mass: Floats,
+        *,
+        start: Parameters | None,
+        final: bool,
+        noise: Floats | None = None,
     ) -> Solution:
-        """`mass` is each label's share of the pool. A fit that is not `final` may be cheaper."""
+        """`mass` is each label's share of the pool. A fit that is not `final` may be cheaper.
+
+        `noise` is a variance that each label is known to have. Least squares has no use for it.
+        """
 
     def predict(self, parameters: Parameters, raw: Floats) -> Floats: ...
 
