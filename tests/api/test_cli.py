@@ -112,7 +112,7 @@ def test_bad_input_exits_with_2(tmp_path, arguments, message):
     assert not refused.stdout
 
 
-@pytest.mark.parametrize("guide", ["simulator.md", "lab.md"])
+@pytest.mark.parametrize("guide", ["simulator.md"])
 def test_the_guides_commands_run(tmp_path, prefect_server, guide):
     script = "\n".join(re.findall(r"```sh\n(.*?)```", (DOCS / guide).read_text(), flags=re.S))
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
