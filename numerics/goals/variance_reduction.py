@@ -1,19 +1,37 @@
 """Choose the next rows: those whose labels would most reduce the variance over the pool."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.linalg.blas import dgemm, dsymv
 
-from labelwise.numerics.arrays import Floats, Ints, cached_tiles
+from labelwise.numerics.arrays import Floats, Ints, RowFunction, cached_tiles
 from labelwise.numerics.models.gp.matern import squared_distances
-from labelwise.numerics.models.gp.posterior import condition
+from labelwise.numerics.models.gp.posterior import Covariance, condition
 from labelwise.numerics.models.network import soft_clip
 from labelwise.numerics.models.predictor import Predictor
 from labelwise.numerics.sampling.pivotal import inclusion_probabilities, pivotal_sample
 
-_SHORTLIST = 2048
+_SHORTLIST, _SHORTEST_LIST, _LISTED_PER_PICK = 2048, 768, 48
 _MOST_GREEDY_PICKS = 768
+_CHECKS_OF_A_SUSPECT = 2
+
+
+@dataclass(frozen=True)
+class Guide:
+    """What is believed of one target: its covariance, and the size of the error at any rows.
+
+    `suspects` are the rows whose labels look mistyped.
+    """
+
+    covariance: Covariance
+    usual_error: RowFunction = lambda Z: np.ones(len(Z))
+    suspects: Floats | None = None
+
+    @classmethod
+    def of(cls, predictor: Predictor, suspects: Floats | None = None) -> Self:
+        return cls(predictor.covariance, predictor.usual_error, suspects)
 
 
 class Batch(NamedTuple):
@@ -24,7 +42,7 @@ class Batch(NamedTuple):
 
 
 def choose_batch(
-    predictors: list[Predictor],
+    guides: list[Guide],
     candidates: Floats,
     *,
     candidate_mass: Floats,
@@ -46,7 +64,10 @@ def choose_batch(
     appeal = (1 + scores / np.average(scores, weights=candidate_mass)) / np.sqrt(price)
     greedy = count <= _MOST_GREEDY_PICKS
     # Each target holds a covariance matrix over the shortlist, so many targets shorten it.
-    length = max(int(_SHORTLIST / max(1, len(predictors) / 4) ** 0.5), 4 * count)
+    length = int(_SHORTLIST / max(1, len(guides) / 4) ** 0.5)
+    length = min(length, max(_SHORTEST_LIST, _LISTED_PER_PICK * count))
+    # Before any label, only the shortlist makes one seed's rows differ from another's.
+    length = max(length if len(labelled) else min(length, len(candidates) // 2), 4 * count)
     chances = inclusion_probabilities(candidate_mass * appeal, length if greedy else count)
     if greedy:
         shortlist = _systematic_sample(chances, rng)
@@ -57,12 +78,13 @@ def choose_batch(
         order = np.argsort(-scores[shortlist] / price[shortlist], kind="stable")
         return Batch(shortlist[order], mass[order] / mass.sum())
     Z = candidates[shortlist]
-    beliefs = [_Belief(predictor, Z, mass, labelled, count) for predictor in predictors]
+    beliefs = [_Belief(guide, Z, mass, labelled, count) for guide in guides]
+    checks = _checks(guides, Z, labelled)[: count // 4]
     picks = np.empty(count, dtype=np.int64)
     for step in range(count):
         value = np.sum([belief.gains() for belief in beliefs], axis=0) / price[shortlist]
         value[picks[:step]] = -np.inf
-        picks[step] = np.argmax(value)
+        picks[step] = checks[step] if step < len(checks) else np.argmax(value)
         for belief in beliefs:
             belief.observe(int(picks[step]))
     return Batch(shortlist[picks], _cell_mass(soft_clip(Z, 5), mass, picks))
@@ -71,19 +93,17 @@ def choose_batch(
 class _Belief:
     """One target's covariance over the shortlist, updated as if each pick had been labelled."""
 
-    def __init__(
-        self, predictor: Predictor, Z: Floats, mass: Floats, labelled: Floats, count: int
-    ) -> None:
-        covariance = predictor.covariance
-        known, points = condition(covariance, labelled), covariance.embed(Z)
-        features = known.of_points(points)
-        prior = covariance.between(points, points).T  # symmetric; BLAS wants columns contiguous
-        self.covariance = dgemm(
-            -1.0, features.T, features.T, 1.0, prior, trans_a=True, overwrite_c=True
-        ).T
+    def __init__(self, guide: Guide, Z: Floats, mass: Floats, labelled: Floats, count: int) -> None:
+        covariance = guide.covariance
+        points = covariance.embed(Z)
+        self.covariance = covariance.between(points, points)
+        if len(labelled):
+            # Transposed, since BLAS wants columns contiguous; the covariance is symmetric.
+            features, prior = condition(covariance, labelled).of_points(points).T, self.covariance.T
+            self.covariance = dgemm(-1, features, features, 1, prior, trans_a=1, overwrite_c=1).T
         self.variance = self.covariance.diagonal().copy()
         self.noise = covariance.noise + 1e-10 * float(covariance.diagonal(points).mean())
-        error = predictor.usual_error(Z)
+        error = guide.usual_error(Z)
         self.weights = mass * (error / error.max()) ** 2
         # Each target's gains count as shares of its own squared error.
         self.weights /= self.weights @ (np.abs(self.variance) + self.noise)
@@ -105,6 +125,19 @@ class _Belief:
         self.variance -= update**2
         self.updates[self.seen] = update
         self.seen += 1
+
+
+def _checks(guides: list[Guide], Z: Floats, labelled: Floats) -> list[int]:
+    """The rows of Z that are nearest to a suspect, whose labels tell a typo from a finding."""
+    checks: list[int] = []
+    for guide in guides:
+        if guide.suspects is not None and len(guide.suspects):
+            rows = soft_clip(np.vstack([Z, labelled]), 5)
+            for distances in squared_distances(soft_clip(guide.suspects, 5), rows):
+                distances[distances < 1e-9] = np.inf
+                nearest = np.argsort(distances, kind="stable")[:_CHECKS_OF_A_SUSPECT]
+                checks += nearest[nearest < len(Z)].tolist()
+    return list(dict.fromkeys(checks))
 
 
 def _systematic_sample(chances: Floats, rng: np.random.Generator) -> Ints:

@@ -12,7 +12,7 @@ from labelwise.numerics.models.candidate import Problem
 from labelwise.numerics.models.committee import DEFAULT_WIDTH
 from labelwise.numerics.models.families import Family, fit_candidates, plan_for
 from labelwise.numerics.models.gp.kernel import Kernel
-from labelwise.numerics.models.gp.posterior import condition, nystrom
+from labelwise.numerics.models.gp.posterior import Covariance, condition, nystrom
 from labelwise.numerics.models.network import Activation
 from labelwise.numerics.models.predictor import Predictor
 from labelwise.numerics.models.residuals import residual_sizes
@@ -41,6 +41,14 @@ def round_sizes(budget: int, *, rounds: int | None, have: int) -> list[int]:
     return [1 + int(size) for size in np.diff(ends, prepend=0)]
 
 
+def prior_covariance(
+    family: Family, reference: Floats, *, activation: Activation, width: int | None, seed: int
+) -> Covariance:
+    """What the family believes before any label."""
+    plan, rng = plan_for(family, reference.shape[1]), stream(seed, "prior")
+    return plan.prior(_enough_to_warp(reference), activation, width or DEFAULT_WIDTH, rng)
+
+
 def prior_features(
     family: Family,
     reference: Floats,
@@ -54,11 +62,10 @@ def prior_features(
 
     For `network` they span an untrained network's gradient features at the anchor rows.
     """
-    rng = stream(seed, "prior features")
-    plan, reference = plan_for(family, reference.shape[1]), _enough_to_warp(reference)
-    prior = plan.prior(reference, activation, width or DEFAULT_WIDTH, rng)
-    anchors = rng.permutation(np.unique(reference, axis=0))[: min(budget // 2, _MOST_FEATURES) or 1]
-    return nystrom(prior, prior.embed(anchors))
+    prior = prior_covariance(family, reference, activation=activation, width=width, seed=seed)
+    distinct = np.array(list({row.tobytes(): row for row in reference}.values()))
+    anchors = stream(seed, "prior features").permutation(distinct)
+    return nystrom(prior, prior.embed(anchors[: min(budget // 2, _MOST_FEATURES) or 1]))
 
 
 def fit_predictor(

@@ -64,8 +64,11 @@ class Predictor:
         return next(filter(None, (member.model.covariance for member in self.members)))
 
     def usual_error(self, Z: Floats) -> Floats:
-        """The size of the error, in standardised units, at rows with such predictions."""
-        return np.interp((self.predict(Z) - self.centre) / self.unit, *self.error_profile)
+        """The error's likely size in standardised units: that at such predictions, and more
+        where the members disagree."""
+        predictions = np.array([member.predict(Z) for member in self.members])
+        usual = np.interp(self.shares @ predictions, *self.error_profile)
+        return np.hypot(usual, np.minimum(predictions.std(axis=0), 3 * usual))
 
     def scorer(self) -> RowFunction:
         """Each row's ridge leverage, given the labelled rows."""

@@ -9,7 +9,9 @@ from labelwise.numerics.arrays import Bools, Floats
 from labelwise.numerics.features.target_scale import TargetScale, spans_decades, standardise
 from labelwise.numerics.features.warping import Warp, input_warp
 from labelwise.numerics.models.gp.evidence import Recipe, tune
+from labelwise.numerics.models.gp.matern import squared_distances
 from labelwise.numerics.models.gp.posterior import nystrom
+from labelwise.numerics.models.network import soft_clip
 
 _TUNING_LABELS = 256
 _MOST_LABELS = 1024
@@ -22,6 +24,7 @@ _MOST_SUSPECTS = 0.05
 _ODD, _GROSS = 5.0, 10.0
 # A suspect's miss is also this many times the worst of the others, which heavy tails seldom give.
 _APART = 3.0
+_NEIGHBOURS = 3
 
 
 class _Misses(NamedTuple):
@@ -75,7 +78,21 @@ def mistyped_labels(Z: Floats, y: Floats, held_out: Floats, reference: Floats) -
     sizes = _robust_sizes(misses.residuals / misses.deviations)
     ranked = np.sort(sizes)[::-1][: most + 1]
     apart = (ranked[:-1] > _APART * ranked[1:]) & (ranked[:-1] > _GROSS)
-    return np.asarray(sizes >= ranked[:-1][apart].min()) if apart.any() else none
+    if not apart.any():
+        return none
+    suspects = sizes >= ranked[:-1][apart].min()
+    return np.asarray(suspects & ~_borne_out(soft_clip(Z, 5), misses.residuals, suspects))
+
+
+def _borne_out(points: Floats, residuals: Floats, suspects: Bools) -> Bools:
+    """The labels missed by about as much as some suspect that has such a neighbour."""
+    borne_out, places = np.zeros(len(points), dtype=bool), np.flatnonzero(suspects)
+    for place, distances in zip(places, squared_distances(points[places], points), strict=True):
+        alike = np.abs(residuals / residuals[place] - 1.25) < 0.85
+        distances[place] = np.inf
+        if alike[np.argsort(distances)[:_NEIGHBOURS]].any():
+            borne_out |= alike
+    return borne_out
 
 
 def _robust_sizes(values: Floats) -> Floats:

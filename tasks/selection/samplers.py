@@ -9,8 +9,7 @@ import numpy as np
 from labelwise.numerics.arrays import Floats, Ints, RowFunction, stream
 from labelwise.numerics.errors import InputError
 from labelwise.numerics.goals.feasibility import FailureRegion, worth_trying
-from labelwise.numerics.goals.variance_reduction import choose_batch
-from labelwise.numerics.models.learner import Predictor
+from labelwise.numerics.goals.variance_reduction import Guide, choose_batch
 from labelwise.numerics.models.network import soft_clip
 from labelwise.numerics.sampling import bss, sequential
 from labelwise.numerics.sampling.balancing import balanced_sample
@@ -166,7 +165,7 @@ class Sampling:
 
     def by_model(
         self,
-        predictors: Sequence[Predictor],
+        guides: Sequence[Guide],
         scores: RowScores,
         scorer: RowFunction,
         labelled: Floats,
@@ -188,7 +187,7 @@ class Sampling:
             costs = (1 if costs is None else costs[kept]) / chances
             labelled = np.vstack([labelled, failed])
         picked, mass = choose_batch(
-            list(predictors),
+            list(guides),
             inputs,
             candidate_mass=stands_for / stands_for.sum(),
             scores=candidates.scores,

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from labelwise.numerics.goals import variance_reduction
-from labelwise.numerics.goals.variance_reduction import choose_batch
+from labelwise.numerics.goals.variance_reduction import Guide, choose_batch
 from labelwise.numerics.models import committee, learner
 from labelwise.numerics.models.gp import posterior
 from labelwise.numerics.models.learner import (
@@ -32,7 +32,7 @@ def fit(Z, y, family="kernel", reference=POOL, **options):
 
 def choose(predictors, candidates, count, labelled, cost=None, mass=None):
     return choose_batch(
-        predictors,
+        [Guide.of(predictor) for predictor in predictors],
         candidates,
         candidate_mass=np.full(len(candidates), 1 / len(candidates)) if mass is None else mass,
         scores=sum(predictor.scorer()(candidates) for predictor in predictors),

@@ -72,3 +72,13 @@ def test_a_stray_input_and_a_mistyped_label_are_named_and_do_no_harm():
     assert np.sqrt(np.mean((model.predict(TEST) - smooth(TEST)) ** 2)) < 0.03
     assert model.error.rmse < 0.06 and len(model.rows) == 64
     assert model.extrapolated(pool)[17] and np.abs(model.predict(pool)).max() < 3
+
+
+def test_labels_that_bear_each_other_out_are_a_finding_and_no_typos():
+    def corner(X):
+        return np.where(X[:, 0] + X[:, 1] > 1.37, 100 + 20 * X[:, 2], 0) + 0.05 * np.sin(
+            99 * X[:, 2]
+        )
+
+    model = learn(corner, **QUICK | {"budget": 96, "rounds": 4})
+    assert np.sqrt(np.mean((model.predict(TEST) - corner(TEST)) ** 2)) < 0.6 * corner(TEST).std()
