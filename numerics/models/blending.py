@@ -10,6 +10,8 @@ _RESAMPLES = 24
 _CONCENTRATION = 0.25
 _RIDGE_LABELS = 5.0
 _HARDEST = 3.0
+# A change of this share of the error adds at most half a percent to it, in quadrature.
+_UNNOTICED = 0.1
 
 
 def blend_shares(
@@ -30,10 +32,29 @@ def blend_shares(
     return np.asarray(shares / shares.sum())
 
 
-def _best_shares(misses: Floats) -> Floats:
+def fewer_members(shares: Floats, predictions: Floats, misses: Floats) -> Floats:
+    """Drop members for as long as the others can stand in for them, since each slows prediction.
+
+    `predictions` is (rows, members) on a sample of the pool, and `misses` the blend's residuals.
+    """
+    gaps = predictions - (predictions @ shares)[:, None]
+    allowed = _UNNOTICED * 1.5 * np.median(np.abs(misses)) * np.sqrt(len(gaps))
+    while np.count_nonzero(shares) > 1:
+        used = np.flatnonzero(shares)
+        trials = np.zeros((len(used), len(shares)))
+        for trial, dropped in zip(trials, used, strict=True):
+            trial[used[used != dropped]] = _best_shares(gaps[:, used[used != dropped]], ridge=0)
+        changes = np.linalg.norm(gaps @ trials.T, axis=0)
+        if changes.min() > allowed:
+            break
+        shares = trials[np.argmin(changes)]
+    return shares
+
+
+def _best_shares(misses: Floats, ridge: float = _RIDGE_LABELS) -> Floats:
     sizes = np.linalg.norm(misses, axis=0)
-    ridge = np.diag(sizes) * np.sqrt(_RIDGE_LABELS / len(misses))
-    errors = np.vstack([misses, ridge]) / max(sizes.min(), 1e-12)
+    penalties = np.diag(sizes) * np.sqrt(ridge / len(misses))
+    errors = np.vstack([misses, penalties]) / max(sizes.min(), 1e-12)
     # With the sum as one more residual, the solution is a multiple of the constrained one.
     system = np.vstack([errors, np.ones(len(sizes))])
     shares = nnls(system, np.append(np.zeros(len(errors)), 1.0))[0]

@@ -7,7 +7,7 @@ import numpy as np
 from labelwise.numerics.arrays import Floats, RowFunction, stream
 from labelwise.numerics.features.target_scale import standardise
 from labelwise.numerics.features.warping import input_warp
-from labelwise.numerics.models.blending import blend_shares
+from labelwise.numerics.models.blending import blend_shares, fewer_members
 from labelwise.numerics.models.candidate import Problem
 from labelwise.numerics.models.committee import DEFAULT_WIDTH
 from labelwise.numerics.models.families import Family, fit_candidates, plan_for
@@ -19,6 +19,7 @@ from labelwise.numerics.models.residuals import residual_sizes
 
 __all__ = ["Family", "Predictor", "fit_predictor", "prior_features", "round_sizes"]
 
+_COMPARED_ROWS = 1024
 _MOST_FEATURES = 256
 _SCORE_ANCHORS = 160
 _SMALLEST_SHARE = 0.04
@@ -102,6 +103,9 @@ def fit_predictor(
     covariances = [candidate.member.model.covariance for candidate in candidates]
     smallest = np.array([_SMALLEST_SHARE if each else _SMALLEST_TREE_SHARE for each in covariances])
     shares = blend_shares(guesses, targets, mass**0.25, smallest=smallest, rng=rng)
+    if final and len(used := np.flatnonzero(shares)) > 1:
+        seen = [candidates[index].member.predict(sample[:_COMPARED_ROWS]) for index in used]
+        shares[used] = fewer_members(shares[used], np.transpose(seen), targets - guesses @ shares)
     kept = [0, *(1 + np.flatnonzero(shares[1:]))]
     held_out = guesses @ shares
     scoring = condition(next(filter(None, covariances)), Z, anchors=_SCORE_ANCHORS)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from labelwise.numerics.arrays import Bools, Floats
+from labelwise.numerics.arrays import Bools, Floats, tiles
 from labelwise.numerics.features.target_scale import TargetScale, spans_decades, standardise
 from labelwise.numerics.features.warping import Warp, input_warp
 from labelwise.numerics.models.gp.evidence import Recipe, tune
@@ -108,11 +108,13 @@ def _misses(Z: Floats, y: Floats, warp: Warp, trusted: Bools) -> _Misses:
     targets, some = (y - centre) / unit, rows[:: -(-len(rows) // _TUNING_LABELS)]
     clues = np.empty((len(some), 0))
     tuned = tune(Z[some], targets[some], clues=clues, warp=warp, recipe=Recipe(""))
-    kernel, points = tuned.kernel, tuned.kernel.embed(Z)
-    known = nystrom(kernel, points[rows], noise=kernel.noise)
-    features, whitened = known.of_points(points), targets[rows] @ known.root
-    residuals = targets - features @ whitened
-    variances = known.unexplained(points, features) + kernel.noise
+    kernel = tuned.kernel
+    known = nystrom(kernel, kernel.embed(Z[rows]), noise=kernel.noise)
+    whitened, (residuals, variances) = targets[rows] @ known.root, np.empty((2, len(y)))
+    for tile in tiles(len(y), _MOST_LABELS):
+        features = known.of_points(points := kernel.embed(Z[tile]))
+        residuals[tile] = targets[tile] - features @ whitened
+        variances[tile] = known.unexplained(points, features) + kernel.noise
     variances[rows] = 1 / np.einsum("ij,ij->i", known.root, known.root)
     residuals[rows] = known.root @ whitened * variances[rows]
     return _Misses(unit * residuals, unit * np.sqrt(variances))

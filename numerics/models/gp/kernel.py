@@ -48,20 +48,24 @@ class Trend:
         return cls(raw, widened(Z[:, raw], 0.5), wavy, widened(warp(Z)[:, wavy], 0.1))
 
     def __call__(self, Z: Floats, warped: Floats) -> Floats:
+        return np.column_stack(self._parts(Z, warped))
+
+    def times(self, Z: Floats, warped: Floats, weights: Floats) -> Floats:
+        """The features times `weights`, without joining them first."""
+        total, start = np.zeros(len(Z)), 0
+        for part in self._parts(Z, warped):
+            total += part @ weights[start : (start := start + part.shape[1])].astype(part.dtype)
+        return total
+
+    def _parts(self, Z: Floats, warped: Floats) -> list[Floats]:
         low, high = self.wavy_bounds
         places = np.clip((warped[:, self.wavy] - low) / (high - low), 0, 1).astype(np.float32)
         waves = np.repeat(places, WAVES, axis=1)
         waves *= np.tile(FREQUENCIES, len(self.wavy))
         np.cos(waves, out=waves)
         waves *= np.tile(WAVE_SIZES, len(self.wavy))
-        return np.column_stack(
-            [
-                np.ones(len(Z)),
-                warped / np.sqrt(Z.shape[1]),
-                np.clip(Z[:, self.raw], *self.raw_bounds),
-                waves,
-            ]
-        )
+        raw = np.clip(Z[:, self.raw], *self.raw_bounds)
+        return [np.ones((len(Z), 1)), warped / np.sqrt(Z.shape[1]), raw, waves]
 
     def groups(self, inputs: int) -> Ints:
         """For each feature, the group whose prior variance it shares."""
@@ -154,7 +158,7 @@ class KernelModel:
         for tile in cached_tiles(len(Z), len(self.trend_weights), least=1024):
             warped = kernel.warp(Z[tile])
             bent = kernel.bend(warped)
-            total = kernel.trend(Z[tile], warped) @ (kernel.trend_sizes * self.trend_weights)
+            total = kernel.trend.times(Z[tile], warped, kernel.trend_sizes * self.trend_weights)
             for metric, (anchors, weights) in terms:
                 points = (bent @ metric).astype(anchors.dtype, copy=False)
                 total += matern_sums(points, anchors, weights, kernel.smoothness)

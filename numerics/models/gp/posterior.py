@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.linalg import cholesky, lapack
+from scipy.linalg import blas, cholesky, lapack
 
 from labelwise.numerics.arrays import Floats, cached_tiles
 
@@ -12,6 +12,7 @@ EXACT_LABELS = 2560
 JITTER = 1e-13
 
 _ANCHORS = 2048
+_MOST_WORK = 4e10  # labels times anchors squared
 _ANCHOR_JITTER = 1e-10
 
 
@@ -106,7 +107,8 @@ def condition(covariance: Covariance, Z: Floats, *, anchors: int = _ANCHORS) -> 
 def regress(covariance: Covariance, Z: Floats, targets: Floats, noise: Floats) -> Regression:
     """The posterior mean, given each label's noise variance."""
     if len(Z) > EXACT_LABELS:
-        return regress_on_anchors(covariance, Z, targets, noise, _ANCHORS)
+        anchors = min(_ANCHORS, max(_ANCHORS // 2, int(np.sqrt(_MOST_WORK / len(Z)))))
+        return regress_on_anchors(covariance, Z, targets, noise, anchors)
     points = covariance.embed(Z)
     root = nystrom(covariance, points, noise=noise).root
     weights = root @ (targets @ root)
@@ -121,7 +123,7 @@ def regress_on_anchors(
     features, noise = np.empty((len(Z), anchors)), noise.copy()
     for tile in cached_tiles(len(Z), anchors, least=512):
         points = covariance.embed(Z[tile])
-        features[tile] = basis.of_points(points)
+        features[tile] = _times_upper(covariance.between(points, basis.anchors), basis.root)
         noise[tile] += basis.unexplained(points, features[tile])
         noise[tile] += _ANCHOR_JITTER * covariance.diagonal(points)
     deviation = np.sqrt(noise)
@@ -132,9 +134,14 @@ def regress_on_anchors(
     coefficients = root @ ((targets / deviation) @ features @ root)
     leverage = np.empty(len(Z))
     for tile in cached_tiles(len(Z), anchors, least=512):
-        leverage[tile] = np.square(features[tile] @ root).sum(axis=1)
+        leverage[tile] = np.square(_times_upper(features[tile], root)).sum(axis=1)
     residuals = (targets - deviation * (features @ coefficients)) / np.maximum(1 - leverage, 1e-9)
     return Regression(basis.anchors, basis.root @ coefficients, residuals)
+
+
+def _times_upper(rows: Floats, upper: Floats) -> Floats:
+    """rows @ upper in half the time, for a triangular matrix."""
+    return np.asarray(blas.dtrmm(1.0, upper, rows.T, trans_a=True).T)
 
 
 def _spaced(Z: Floats, count: int) -> Floats:
