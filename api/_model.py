@@ -105,7 +105,7 @@ class Model:
 
     def interval(self, X: Any) -> tuple[Floats, Floats]:
         """The ends of 90% prediction intervals or bands; NaN if the error cannot be estimated."""
-        prediction = self._stored.predict(raw_rows(self._stored, X))
+        prediction = self._stored.predict(raw_rows(self._stored, X), flags=False)
         if self._stored.others:
             (name,), ends = self._single("interval(X)").names, prediction.others
             if f"{name}_low" not in ends:

@@ -1,7 +1,8 @@
 """A fitted blend of models for one target, and the plain arrays that store it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, is_dataclass
+from functools import cache
 from typing import Any, Self, TypeVar, get_type_hints
 
 import numpy as np
@@ -13,6 +14,7 @@ from labelwise.numerics.models.families import MODELS
 from labelwise.numerics.models.gp.posterior import Covariance, Nystrom, RidgeLeverage
 
 Part = TypeVar("Part")
+_hints: Callable[[type], dict[str, Any]] = cache(get_type_hints)
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,7 @@ def _flatten(value: Any, prefix: str) -> dict[str, NDArray[Any]]:
 def _restore(
     kind: type[Part], arrays: Mapping[str, NDArray[Any]], prefix: str, **given: Any
 ) -> Part:
-    for name, hint in get_type_hints(kind).items():
+    for name, hint in _hints(kind).items():
         if name in given:
             continue
         if isinstance(hint, type) and is_dataclass(hint):

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from labelwise.numerics.analysis.assessment import FEWEST_LABELS, Assessment
-from labelwise.numerics.arrays import Floats, Ints, stream
+from labelwise.numerics.arrays import Bools, Floats, Ints, stream
 from labelwise.numerics.features.target_scale import TargetScale
 from labelwise.numerics.models.learner import Predictor
 from labelwise.storage.pool.stored import Pool
@@ -20,7 +20,12 @@ from labelwise.tasks.model.kinds.base import KindFit
 from labelwise.tasks.model.kinds.fitting import fit_others, other_kinds
 from labelwise.tasks.model.readings import fit_readings
 from labelwise.tasks.model.scaling import takes_labels_as_given, target_scale
-from labelwise.tasks.model.suspects import input_warnings, label_warnings, suspect_labels
+from labelwise.tasks.model.suspects import (
+    input_warnings,
+    label_warnings,
+    stray_rows,
+    suspect_labels,
+)
 from labelwise.tasks.model.training import TrainingSet, training_set
 from labelwise.tasks.progress.labels import Progress
 from labelwise.tasks.runtime.workspace import Workspace
@@ -187,21 +192,27 @@ class Fitting:
         *,
         final: bool,
     ) -> TargetFit:
-        """Fit again without the labels that look mistyped, if there are any and that is allowed."""
-        whole, raw = self._fit_labels(training, name, places, start, final), training.raw[places]
-        suspects = suspect_labels(self.pool, raw, whole.observed, whole.held_out, whole.scale)
-        whole = replace(whole, suspects=np.flatnonzero(suspects))
-        if not suspects.any() or takes_labels_as_given(self.settings):
-            return whole
-        rest = self._fit_labels(training, name, places[~suspects], start, final)
-        held_out = rest.scale.inverse(self.fitter.predict(rest.predictor, raw))
-        held_out[~suspects] = rest.held_out
+        """Without the labels of stray inputs, and again without any that look mistyped."""
+        raw, as_given = training.raw[places], takes_labels_as_given(self.settings)
         mass = training.weights[places] / training.weights[places].sum()
-        judged = rest.assessment.counting_suspects(
-            (whole.observed - held_out)[suspects], mass[suspects]
-        )
-        rest = replace(rest, assessment=judged)
-        return replace(rest, observed=whole.observed, held_out=held_out, suspects=whole.suspects)
+
+        def without(suspects: Bools) -> TargetFit:
+            rest = self._fit_labels(training, name, places[~suspects], start, final)
+            if not suspects.any():
+                return rest
+            observed = training.labels[places, self.settings.target.index(name)]
+            held_out = rest.scale.inverse(self.fitter.predict(rest.predictor, raw))
+            observed[~suspects], held_out[~suspects] = rest.observed, rest.held_out
+            misses = (observed - held_out)[suspects]
+            judged = rest.assessment.counting_suspects(misses, mass[suspects])
+            return replace(rest, assessment=judged, observed=observed, held_out=held_out)
+
+        strays = stray_rows(self.pool, raw)
+        fit = without(strays & (not as_given))
+        suspects = suspect_labels(self.pool, raw, fit.observed, fit.held_out, fit.scale)
+        if (suspects != strays).any() and not as_given:
+            fit = without(suspects)
+        return replace(fit, suspects=np.flatnonzero(suspects))
 
     def _fit_labels(
         self, training: TrainingSet, name: str, places: Ints, start: TargetFit | None, final: bool

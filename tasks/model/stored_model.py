@@ -95,7 +95,8 @@ class StoredModel:
     def network_values(self, raw: Floats) -> Floats:
         return replace(self, by_network=True).values(raw)
 
-    def predict(self, raw: Floats) -> Prediction:
+    def predict(self, raw: Floats, *, flags: bool = True) -> Prediction:
+        """Without `flags` it is quicker, and `extrapolated` is incomplete."""
         parts, others = [], []
         categories = [column.kind == "category" for column in self.schema.columns]
         for tile in self._tiles(raw):
@@ -105,7 +106,7 @@ class StoredModel:
             ends = [judge.interval(inputs, v) for judge, v in zip(judges, values.T, strict=True)]
             low, high = np.reshape(ends, (len(ends), 2, len(tile))).transpose(1, 2, 0)
             unseen = (tile[:, : len(categories)][:, categories] < 0).any(axis=1)
-            outside = np.any([judge.extrapolated(inputs) for judge in judges], axis=0)
+            outside = np.any([judge.extrapolated(inputs) for judge in judges if flags], axis=0)
             outside = outside | self.encoding.clipped(tile).any(axis=1)
             columns: Arrays = {}
             for name, fit in self.others.items():

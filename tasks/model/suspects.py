@@ -17,13 +17,17 @@ _MOST_NAMED = 5
 _MOST_STRAY_LABELS = 0.1
 
 
+def stray_rows(pool: Pool, raw: Floats) -> Bools:
+    """Which labelled rows have a stray input, unless they are too many to do without."""
+    strays = pool.encoding.clipped(raw).any(axis=1)
+    return np.asarray(strays & (strays.mean() <= _MOST_STRAY_LABELS))
+
+
 def suspect_labels(
     pool: Pool, raw: Floats, labels: Floats, held_out: Floats, scale: TargetScale
 ) -> Bools:
     """Which labels to distrust: the mistyped, and those of the few rows with a stray input."""
-    suspects: Bools = np.asarray(pool.encoding.clipped(raw).any(axis=1))
-    if suspects.mean() > _MOST_STRAY_LABELS:
-        suspects[:] = False
+    suspects = stray_rows(pool, raw)
     rest = ~suspects
     modelled = scale.forward(labels[rest]), scale.forward(held_out[rest])
     suspects[rest] = mistyped_labels(pool.encoding(raw[rest]), *modelled, pool.reference(1024))
