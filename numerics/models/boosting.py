@@ -26,7 +26,7 @@ class BoostedTrees:
     covariance = None
 
     def predict(self, Z: Floats) -> Floats:
-        return self.offset + self.trees.predict(Z)[:, 0]
+        return self.offset + self.trees.predict_shallow(Z)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Extremely randomised trees: grown by scikit-learn, then stored and evaluated as plain arrays."""
+"""Decision trees: grown by scikit-learn, then stored and evaluated as plain arrays."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,9 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from labelwise.numerics.arrays import Floats, Ints, cached_tiles
+from labelwise.numerics.arrays import Floats, Ints, cached_tiles, tiles
 
 _STEPS_BETWEEN_CHECKS = 4
+_TILE_ANSWERS = 2**19
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,30 @@ class Trees:
         output = np.empty((len(Z), self.values.shape[1]))
         for tile in cached_tiles(len(Z), len(self.roots)):
             output[tile] = self.values.take(self._leaves(Z[tile]), axis=0).mean(axis=0)
+        return output
+
+    def predict_shallow(self, Z: Floats) -> Floats:
+        """The first output of `predict`, for trees of at most 8 levels.
+
+        Putting every question to every row is several times quicker than following each path.
+        """
+        levels = [self.roots[:, None]]
+        while len(levels) == 1 or (self.children[levels[-1], 0] != levels[-1]).any():
+            levels.append(self.children[levels[-1]].reshape(len(self.roots), -1))
+        values = self.values[levels.pop(), 0]
+        firsts = np.arange(0, values.size, values.shape[1])[:, None]
+        # Rounded down, a threshold parts single-precision cells just as it did.
+        limits = self.thresholds.astype(np.float32)
+        limits = np.where(limits > self.thresholds, np.nextafter(limits, -np.inf), limits)
+        output = np.empty(len(Z))
+        for tile in tiles(len(Z), max(256, _TILE_ANSWERS // values.size)):
+            columns = Z[tile].T.astype(np.float32, order="C")
+            answers = (columns[self.splits[nodes]] > limits[nodes, None] for nodes in levels[::-1])
+            leaves = next(answers).view(np.uint8)
+            for height, above in enumerate(answers, 1):
+                left, right = leaves[:, ::2], leaves[:, 1::2]
+                leaves = left + above.view(np.uint8) * (right + 2**height - left)
+            output[tile] = values.take(firsts + leaves[:, 0]).mean(axis=0)
         return output
 
     def _leaves(self, Z: Floats) -> Ints:
