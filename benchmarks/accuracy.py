@@ -4,17 +4,19 @@ import argparse
 import importlib
 import itertools
 import json
-import resource
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from peers import PEERS, encode
+from peers import PEERS, inputs_for
 from simulators import SIMULATORS, simulate
 
-REAL_TABLES = ["kin8nm", "diamonds", "protein", "power_plant", "california", "bike", "sgemm"]
+# No default may be chosen by its result on these.
+SET_ASIDE = ["airfoil", "concrete", "energy", "flights", "kin40k"]
+TUNED_ON = ["bike", "california", "diamonds", "gas", "kin8nm"]
+TUNED_ON += ["parkinsons", "power_plant", "protein", "sgemm", "skillcraft"]
 OURS = {
     "ours": {},
     "uniform": {"sampler": "uniform"},
@@ -31,6 +33,9 @@ HEADINGS = {
     "bmdal": "bmdal_reg LCMD",
     "gp": "Gaussian process",
     "trees": "boosted trees",
+    "tanimoto": "Tanimoto process",
+    "ridge": "ridge regression",
+    "earlier": "earlier version",
 }
 ROWS = 15_000
 
@@ -60,7 +65,7 @@ def measure(method, folder, table, labels, seed):
     if method in PEERS:
         if method == "bmdal":
             importlib.import_module("torch._dynamo")  # a slow import is not part of its loop
-        pool, test = encode(pool, test)
+        pool, test = inputs_for(method, pool, test)
         prediction, times = timed(PEERS[method], pool, y, test, labels, seed)
         return {"rmse": relative_rmse(prediction, truth), **times}
     from labelwise import learn
@@ -72,16 +77,20 @@ def measure(method, folder, table, labels, seed):
         "recovered": relative_rmse(model.network.predict(test), truth),
         "estimate": model.error.rmse / truth.std(),
         "coverage": float(np.mean((low <= truth) & (truth <= high))),
+        "extrapolated": float(model.extrapolated(test).mean()),
         **times,
     }
 
 
+def read_cache(cache):
+    lines = cache.read_text().splitlines() if cache and cache.exists() else []
+    return {tuple(record["key"]): record for record in map(json.loads, lines)}
+
+
 def gather(options):
     """One record per run. Runs already in the cache are read, and new ones are appended to it."""
-    cache = options.cache
-    lines = cache.read_text().splitlines() if cache and cache.exists() else []
-    known = {tuple(record["key"]): record for record in map(json.loads, lines)}
-    records = []
+    cache, records = options.cache, []
+    known, earlier = read_cache(cache), read_cache(options.earlier)
     names = ["labels", "seed", "table", "method"]
     for key in itertools.product(options.labels, options.seeds, options.tables, options.methods):
         labels, seed, table, method = key
@@ -92,6 +101,8 @@ def gather(options):
                 with cache.open("a") as file:
                     print(json.dumps(known[key]), file=file)
         records.append({**dict(zip(names, key, strict=True)), **known[key]})
+        if method == "ours" and key in earlier:
+            records.append({**records[-1], **earlier[key], "method": "earlier"})
     return pd.DataFrame(records)
 
 
@@ -107,22 +118,29 @@ def print_table(table):
     print()
 
 
-def errors_by_table(runs):
-    return runs.pivot_table("rmse", "table", "method", aggfunc=geometric_mean, sort=False)
+def by_table(runs, column):
+    return runs.pivot_table(column, "table", "method", aggfunc=geometric_mean, sort=False)
+
+
+def with_means(table):
+    groups = {"all": table.index, "set aside": table.index.intersection(SET_ASIDE)}
+    means = {
+        f"geometric mean, {name}": table.loc[rows].apply(geometric_mean)
+        for name, rows in groups.items()
+        if len(rows) > 1
+    }
+    return pd.concat([table, pd.DataFrame(means).T]) if means else table
 
 
 def print_errors(runs):
-    errors = errors_by_table(runs)
-    peers = errors.columns.intersection(list(PEERS))
-    real = errors.index.intersection(REAL_TABLES)
-    shown = errors.rename(columns=HEADINGS)
-    if "ours" in errors and len(peers):
-        shown["labelwise / best peer"] = errors["ours"] / errors[peers].min(axis=1)
-    if len(real) > 1:
-        shown.loc[f"geometric mean of {len(real)} real tables"] = shown.loc[real].apply(
-            geometric_mean
-        )
-    print_table(shown)
+    errors = by_table(runs, "rmse")
+    print_table(with_means(errors.rename(columns=HEADINGS)))
+    if "ours" in errors and len(others := errors.columns.drop("ours")):
+        ratios = {f"over {HEADINGS[other]}": errors.ours / errors[other] for other in others}
+        if "earlier" in errors:
+            cpu = by_table(runs, "cpu")
+            ratios["CPU time over the earlier version's"] = cpu.ours / cpu.earlier
+        print_table(with_means(pd.DataFrame(ratios)))
 
 
 def print_honesty(ours):
@@ -131,95 +149,29 @@ def print_honesty(ours):
         "estimated / test RMSE": ours.estimate / ours.rmse,
     }
     table = pd.DataFrame(ratios).groupby(ours.table, sort=False).agg(geometric_mean)
-    means = ours.groupby("table", sort=False)[["coverage", "seconds"]].mean()
+    means = ours.groupby("table", sort=False)[["coverage", "extrapolated", "cpu"]].mean()
     print_table(table.join(means.rename(columns={"coverage": "coverage of 90% intervals"})))
-
-
-def targets(runs):
-    """(what, measured, lowest, highest) for each target that these runs can judge."""
-    real_runs = runs[runs.table.isin(REAL_TABLES)]
-    simulated = errors_by_table(runs[runs.table.isin(SIMULATORS)])
-    if "gp" in simulated:
-        yield "worst simulator / Gaussian process", (simulated.ours / simulated.gp).max(), 0, 1
-    if real_runs.empty:
-        return
-    real, ours = errors_by_table(real_runs), real_runs[real_runs.method == "ours"]
-    for method, limit in [("bmdal", 0.85), ("gp", 0.95), ("uniform", 0.95)]:
-        if method in real:
-            yield f"RMSE / {HEADINGS[method]}", geometric_mean(real.ours / real[method]), 0, limit
-    if all(peer in real for peer in PEERS):
-        yield (
-            "worst table / its best peer",
-            (real.ours / real[list(PEERS)].min(axis=1)).max(),
-            0,
-            1.05,
-        )
-    yield "recovered network / predictor", geometric_mean(ours.recovered / ours.rmse), 0, 1.1
-    yield (
-        "median miss of the error estimate",
-        (ours.estimate / ours.rmse - 1).abs().median(),
-        0,
-        0.15,
-    )
-    yield "coverage of 90% intervals", ours.coverage.mean(), 0.86, 0.94
-    if "bmdal" in real:
-        seconds = real_runs.groupby("method").seconds.sum()
-        yield "time / bmdal_reg's loop", seconds["ours"] / seconds["bmdal"], 0, 1
-
-
-def print_targets(runs):
-    print("| target | measured | wanted | |\n|---|---|---|---|")
-    for what, value, lowest, highest in targets(runs):
-        wanted = f"{lowest} to {highest}" if lowest else f"at most {highest}"
-        verdict = "pass" if lowest <= value <= highest else "miss"
-        print(f"| {what} | {value:.3f} | {wanted} | {verdict} |")
-    print()
-
-
-def print_scaling():
-    """`learn` on a noisy hidden network, with many labels and with many correlated inputs."""
-    from labelwise import learn
-
-    print("| labels | inputs | seconds | peak memory so far, MB | test RMSE | noise |")
-    print("|---" * 6 + "|")
-    for labels, inputs in [(512, 384), (20_000, 10), (20_000, 384)]:
-        rng = np.random.default_rng(0)
-        mixing = rng.normal(size=(inputs, inputs)) / np.arange(1, inputs + 1)[:, None] ** 0.5
-        X = rng.normal(size=(max(ROWS, 2 * labels), inputs)) @ mixing
-        hidden = X @ rng.normal(size=(inputs, 6))
-        signal = np.tanh(1.5 * hidden / hidden.std(axis=0)) @ rng.normal(size=6)
-        y = signal + 0.1 * signal.std() * rng.normal(size=len(X))
-        model, times = timed(learn, X[3000:], y[3000:].__getitem__, budget=labels, seed=0)
-        error = relative_rmse(model.predict(X[:3000]), y[:3000])
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-        noise = relative_rmse(signal, y)
-        seconds = times["seconds"]
-        print(f"| {labels} | {inputs} | {seconds:.0f} | {peak:.0f} | {error:.3f} | {noise:.3f} |")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path(), help="folder of the Parquet tables")
-    parser.add_argument("--tables", nargs="+", default=[*REAL_TABLES, "flights", *SIMULATORS])
+    parser.add_argument("--tables", nargs="+", default=[*SET_ASIDE, *TUNED_ON])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--labels", nargs="+", type=int, default=[512])
-    methods = {"nargs": "+", "choices": list(HEADINGS)}
-    parser.add_argument("--methods", default=["ours", "uniform", *PEERS], **methods)
+    parser.add_argument("--labels", nargs="+", type=int, default=[128])
+    methods = {"nargs": "+", "choices": [*OURS, *PEERS]}
+    parser.add_argument("--methods", default=["ours", "uniform", "gp", "trees"], **methods)
     parser.add_argument(
         "--cache", type=Path, help="a JSON-lines file of results to reuse and extend"
     )
     parser.add_argument("--rerun", default=[], help="methods to run even if cached", **methods)
-    parser.add_argument("--scaling", action="store_true", help="only time the large fits")
+    parser.add_argument("--earlier", type=Path, help="the cache of a run under another version")
     options = parser.parse_args()
-    if options.scaling:
-        print_scaling()
-        return
     for labels, runs in gather(options).groupby("labels"):
         print(f"## {labels} labels\n")
         print_errors(runs)
         if "ours" in options.methods:
             print_honesty(runs[runs.method == "ours"])
-            print_targets(runs)
 
 
 if __name__ == "__main__":

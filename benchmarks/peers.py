@@ -17,6 +17,14 @@ def encode(pool, test):
     return clipped[: len(pool)], clipped[len(pool) :]
 
 
+def inputs_for(peer, pool, test):
+    """Fingerprints and embeddings stay as they are, with a list column spread out."""
+    if peer not in ("tanimoto", "ridge"):
+        return encode(pool, test)
+    parts = ([np.stack(part[name].to_numpy()) for name in part] for part in (pool, test))
+    return tuple(np.column_stack(columns).astype(np.float64) for columns in parts)
+
+
 def random_rows(pool, budget, seed):
     return np.random.default_rng(seed).choice(len(pool), budget, replace=False)
 
@@ -42,6 +50,29 @@ def boosted_trees(pool, y, test, budget, seed):
 
     rows = random_rows(pool, budget, seed)
     return HistGradientBoostingRegressor(random_state=seed).fit(pool[rows], y[rows]).predict(test)
+
+
+def tanimoto_process(pool, y, test, budget, seed):
+    """Tanimoto's similarity of bits, a constant and the likeliest noise, on random labels."""
+    rows = random_rows(pool, budget, seed)
+    known, centre = pool[rows], y[rows].mean()
+
+    def kernel(bits):
+        shared = bits @ known.T
+        return 1 + shared / np.maximum(bits.sum(axis=1)[:, None] + known.sum(axis=1) - shared, 1)
+
+    values, axes = np.linalg.eigh(kernel(known))
+    rotated, variances = (y[rows] - centre) @ axes, values + np.logspace(-4, 1, 40)[:, None]
+    loss = np.log((rotated**2 / variances).mean(axis=1)) + np.log(variances).mean(axis=1)
+    return centre + kernel(test) @ axes @ (rotated / variances[loss.argmin()])
+
+
+def ridge(pool, y, test, budget, seed):
+    """scikit-learn's ridge regression, with the penalty set by leave-one-out, on random labels."""
+    from sklearn.linear_model import RidgeCV
+
+    rows = random_rows(pool, budget, seed)
+    return RidgeCV(np.logspace(-3, 4, 29)).fit(pool[rows], y[rows]).predict(test)
 
 
 def bmdal(pool, y, test, budget, seed):
@@ -79,4 +110,10 @@ def bmdal(pool, y, test, budget, seed):
     return model.predict(test)[:, 0] * spread + centre
 
 
-PEERS = {"bmdal": bmdal, "gp": gaussian_process, "trees": boosted_trees}
+PEERS = {
+    "bmdal": bmdal,
+    "gp": gaussian_process,
+    "trees": boosted_trees,
+    "tanimoto": tanimoto_process,
+    "ridge": ridge,
+}
