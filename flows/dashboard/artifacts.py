@@ -85,7 +85,7 @@ def study_pages(study: Study, status: Status) -> list[Page]:
     rounds, record = study.rounds(), read_pool_record(study.path)
     pages = [_answer_page(status.answer)] if status.answer else []
     pages += [pool_page(record)] if record else []
-    if shown := shown_certificate(study.manifest().settings, status, rounds):
+    if shown := shown_certificate(status, rounds):
         pages.append(_certificate_page(*shown, status))
     pages.append(_labels_page(study, status))
     if status.model or any(each.errors_before for each in rounds):

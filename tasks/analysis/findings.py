@@ -92,6 +92,8 @@ def sensitivity(subject: Subject) -> list[Input]:
         first[:] = total[:] = alone[:] = 0
     weight = np.maximum(total[0], alone[0])
     leading = np.argsort(-weight, kind="stable")[:MOST_LEADING]
+    # A quick analysis tests the same rows, so that the report and `analyze` name the same pairs.
+    table = np.where(sizes == 1, subject.observations.sample[:_ROWS, columns], 0)
     found = links(table, categories, leading[weight[leading] >= NEGLIGIBLE], used)
     partners = {link.column: names[link.other] for link in found}
     return [

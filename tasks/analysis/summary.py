@@ -33,6 +33,11 @@ _MOST_PAIRS = 4
 # From this share of the target's variance on, what the model misses deserves a word.
 _MUCH_UNEXPLAINED = 0.05
 
+CHOSEN_FOR_A_QUESTION = (
+    "The labels were chosen for the study's question and do not cover the pool evenly, so these "
+    "figures for the whole pool can be further off than their intervals say."
+)
+
 
 class TargetAnalysis(Distribution):
     name: str
@@ -52,13 +57,10 @@ class Analysis(BaseModel):
 
 def analyze_study(study: Study, find: Sequence[str] = ()) -> Analysis:
     """Shares are given for the conditions in `find`, and for those of the study's own question."""
-    model, question = (
-        with_observations(open_model(study), study),
-        study.manifest().settings.question,
-    )
+    model, settings = with_observations(open_model(study), study), study.manifest().settings
     if not model.targets:
         raise InputError("The analysis is for numeric targets. See `labelwise report` for others.")
-    beliefs = Beliefs(model)
+    beliefs, question = Beliefs(model), settings.question
     own = [
         each for each in (*question.limits, *question.requirements) if each.name in model.targets
     ]
@@ -66,12 +68,12 @@ def analyze_study(study: Study, find: Sequence[str] = ()) -> Analysis:
     subjects = [Subject(model.only(index)) for index in range(len(model.targets))]
     return Analysis(
         pool_rows=subjects[0].observations.pool_rows,
-        targets=[_analyze(each) for each in subjects],
+        targets=[_analyze(each, has_goal=settings.has_goal) for each in subjects],
         shares=list(map(beliefs.limit, conditions)),
     )
 
 
-def _analyze(subject: Subject) -> TargetAnalysis:
+def _analyze(subject: Subject, *, has_goal: bool) -> TargetAnalysis:
     (target,), inputs = subject.model.outcome.targets, sensitivity(subject)
     return TargetAnalysis(
         **dict(distribution(subject)),
@@ -80,7 +82,7 @@ def _analyze(subject: Subject) -> TargetAnalysis:
         unexplained=_unexplained(subject),
         dependent=any(each.depends_on for each in inputs),
         inputs=inputs,
-        notes=notes_on(subject, inputs),
+        notes=notes_on(subject, inputs) + [CHOSEN_FOR_A_QUESTION] * has_goal,
     )
 
 

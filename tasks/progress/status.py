@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from labelwise.numerics.sampling.certificate import Certificate
 from labelwise.storage.pool.record import Feature, Growth, read_pool_record
 from labelwise.storage.study.answer import Answer, read_answer
 from labelwise.storage.study.folder import State, Study
@@ -14,6 +15,10 @@ from labelwise.tasks.progress.kind_statements import describe_target
 from labelwise.tasks.progress.labels import progress_of
 from labelwise.tasks.progress.statements import (
     describe_target_error,
+)
+
+ROUGH_ELSEWHERE = (
+    "The labels were chosen for the question, so predictions far from its answer are rough."
 )
 
 
@@ -48,6 +53,11 @@ class Status(BaseModel):
     # On replicates, bounds and edited inputs.
     label_notes: list[str] = []
     queue: str | None = None
+    wants_guarantee: bool = False
+
+    def speaks_of(self, certificate: Certificate | None) -> bool:
+        """That no bound follows is news only to those who asked for one."""
+        return self.wants_guarantee or bool(certificate and certificate.bound is not None)
 
 
 def status_of(study: Study) -> Status:
@@ -76,6 +86,7 @@ def status_of(study: Study) -> Status:
         model=outcome,
         model_is_stale=outcome is not None and outcome.labels_key != progress.key,
         queue=settings.submit,
+        wants_guarantee=bool(settings.epsilon) or settings.sampler == "bss",
         answer=answer if answer and answer.question == str(settings.question) else None,
         targets=list(settings.target),
         sheet=study.sheet_as(settings.sheet_format).name,
@@ -130,10 +141,16 @@ def describe_next_step(status: Status, *, study: str | None = None) -> str:
     if goal is not None:
         fitted = status.model.every if status.model else []
         verdict = describe_target_error(fitted * (len(fitted) >= len(status.targets)), goal) + " "
-    return (
-        f"{verdict}Predict with `labelwise predict {shlex.quote(study)} FILE --out FILE`, or buy "
-        "more labels with a larger --budget."
-    )
+    use = _use_of(status.answer, shlex.quote(study))
+    return f"{verdict}{use}, or buy more labels with a larger --budget."
+
+
+def _use_of(answer: Answer | None, study: str) -> str:
+    if answer is None:
+        return f"Predict with `labelwise predict {study} FILE --out FILE`"
+    if answer.best:
+        return f"See the best rows, and those worth trying next, with `labelwise best {study}`"
+    return f"Get each row's probability with `labelwise predict {study} --out FILE`"
 
 
 def describe_result(status: Status) -> list[str]:
@@ -151,10 +168,13 @@ def describe(status: Status) -> str:
     if status.model:
         if status.state != "done" or status.model_is_stale:
             lines.append("The model so far:")
-        lines += [line for target in status.model.every for line in describe_target(target)]
-        lines += [
-            *filter(None, [status.model.guarantee]),
-            *(f"Warning: {each}" for each in status.model.warnings),
-        ]
+        said = list(map(describe_target, status.model.every))
+        if status.answer:
+            lines += [ROUGH_ELSEWHERE, *(each[0] for each in said)]
+        else:
+            lines += [line for each in said for line in each]
+        if status.model.guarantee and status.speaks_of(status.model.certificate):
+            lines.append(status.model.guarantee)
+        lines += [f"Warning: {each}" for each in status.model.warnings]
     lines += [f"Warning: {growth.statement}" for growth in status.growth[-1:] if growth.drifted]
     return "\n".join([*lines, describe_next_step(status)])

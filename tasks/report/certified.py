@@ -4,21 +4,17 @@ from collections.abc import Sequence
 
 from labelwise.numerics.sampling.certificate import Certificate
 from labelwise.storage.study.folder import Round
-from labelwise.storage.study.settings import Settings
 from labelwise.tasks.progress.statements import figure
 from labelwise.tasks.progress.status import Status
 
 
-def shown_certificate(
-    settings: Settings, status: Status, rounds: Sequence[Round]
-) -> tuple[Certificate, str] | None:
+def shown_certificate(status: Status, rounds: Sequence[Round]) -> tuple[Certificate, str] | None:
     """The certificate and its meaning, if a guarantee holds or the user asked for one."""
     certificate = next((each.certificate for each in reversed(rounds) if each.certificate), None)
     statement = certificate.statement if certificate else ""
     if status.model and not status.labels.pending:
         certificate, statement = status.model.certificate, status.model.guarantee
-    is_asked = settings.epsilon or settings.sampler == "bss"
-    if certificate and (is_asked or certificate.bound is not None):
+    if certificate and status.speaks_of(certificate):
         return certificate, statement
     return None
 

@@ -50,6 +50,7 @@ def write_report(study: Study, *, state: State | None = None) -> Path:
     # Matplotlib and the model's code take a second to import.
     from labelwise.tasks.model.caveats import causes_by_count
     from labelwise.tasks.report.evidence import Evidence
+    from labelwise.tasks.report.plots import LINES
     from labelwise.tasks.report.views import MOST_TARGETS, compose
 
     title, headlines, sections = compose(Evidence(study, settings, progress, status))
@@ -64,6 +65,7 @@ def write_report(study: Study, *, state: State | None = None) -> Path:
             key="" if faulty else key,
             targets=settings.target,
             failures=causes_by_count(facts["errors"]),
+            colors=LINES,
             title=title,
             headlines=headlines,
             sections=sections,

@@ -41,6 +41,8 @@ class Panel:
     image: bytes | None = None
     # Names for the horizontal and the vertical axis, which the page sets as text.
     axes: tuple[str, str] | None = None
+    # The names of the image's lines, in the order of their colours.
+    legend: Sequence[str] = ()
     bars: Sequence[Bar] = ()
     table: Table | None = None
     is_wide: bool = False

@@ -17,6 +17,8 @@ from labelwise.numerics.arrays import Bools, Floats
 from labelwise.storage.study.outcome import ErrorEstimate
 
 BLUE, ORANGE, GREEN, GREY, INK = "#2563c9", "#d9650f", "#178a63", "#a9b2c0", "#475163"
+# The colours of an axes' lines, in turn.
+LINES = (BLUE, ORANGE, GREEN, "#9b4dca", "#c9a400", "#d6336c", "#1fb5c9", INK)
 SMALL = (3.6, 2.7)
 CHANCES = ("under 5%", "5% to 50%", "50% to 95%", "over 95%")
 
@@ -51,6 +53,7 @@ def new_axes(x: str, y: str, *, size: tuple[float, float] = (5.2, 3.3)) -> Axes:
     axes.tick_params(length=0, labelcolor=INK, labelsize=8, bottom=False, left=False)
     axes.grid(color="#edf0f4")
     axes.set_axisbelow(True)
+    axes.set_prop_cycle(color=LINES)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(5 if size == SMALL else 6, steps=[1, 2, 5, 10]))
         axis.set_major_formatter(FuncFormatter(_tick))
@@ -68,6 +71,13 @@ def plain_log_ticks(axis: Axis, ticks: Sequence[float] | None = None) -> None:
         axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,), numticks=6))
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(FuncFormatter(_tick))
+
+
+def date_ticks(axis: Axis) -> None:
+    """Our dates are days since 1970, which is also how Matplotlib counts."""
+    locator = AutoDateLocator(minticks=2, maxticks=5)  # type: ignore[no-untyped-call]
+    axis.set_major_locator(locator)
+    axis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
 
 
 def render(axes: Axes, kind: str = "png") -> bytes:
@@ -121,10 +131,8 @@ class EffectCurves:
         marks = np.unique(labelled)
         axes.plot(marks, np.full(len(marks), bottom - below), "|", color=ORANGE, alpha=0.4, ms=12)
         axes.axis((places[0] - beside, places[-1] + beside, bottom - below, top + below / 2))
-        if dates:  # as days since 1970, which is also how Matplotlib counts
-            locator = AutoDateLocator(minticks=2, maxticks=5)  # type: ignore[no-untyped-call]
-            axes.xaxis.set_major_locator(locator)
-            axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+        if dates:
+            date_ticks(axes.xaxis)
         return render(axes)
 
 

@@ -11,12 +11,18 @@ from labelwise.tasks.report.parts import Panel, Section, Table
 
 
 def certificate_sections(evidence: Evidence) -> list[Section]:
-    shown = shown_certificate(evidence.settings, evidence.status, evidence.progress.rounds)
+    shown = shown_certificate(evidence.status, evidence.progress.rounds)
     if shown is None:
         return []
     certificate, statement = shown
     table = Table([], certificate_rows(certificate, evidence.status))
-    panels = {"Spectrum": _spectrum(evidence, certificate), "Certificate": Panel("", table=table)}
+    caption = ""
+    if certificate.bound is not None and not certificate.definition_c4:
+        caption = "The bound does not need Definition C.4, which is a stricter test."
+    panels = {
+        "Spectrum": _spectrum(evidence, certificate),
+        "Certificate": Panel(caption, table=table),
+    }
     return [Section("The guarantee", panels, [statement])]
 
 

@@ -28,7 +28,7 @@ def _leverage(evidence: Evidence) -> Panel | None:
     if evidence.settings.has_goal or not evidence.study.scores_folder.exists():
         return None
     pool, chosen = evidence.leverage()
-    caption = "A row's leverage says how unusual it is for the family, before any label is seen."
+    caption = "A row's leverage says how unusual its inputs are. It does not depend on any label."
     if len(pool) < evidence.pool.rows:
         caption += f" The pool is shown by {len(pool):,} of its rows."
     return Panel(caption + _shown(evidence, len(chosen)), plots.leverage_distribution(pool, chosen))
@@ -41,7 +41,7 @@ def _coverage(evidence: Evidence) -> Panel:
     own = points[len(sample) :]
     marked = {name: own[np.isin(chosen.rows, list(rows))] for name, rows in groups.items()}
     return Panel(
-        f"The chosen rows, over {len(sample):,} of the pool's.{_shown(evidence, len(own))}",
+        f"The grey dots are {len(sample):,} rows of the pool.{_shown(evidence, len(own))}",
         plots.scatter({"pool": points[: len(sample)], **marked}, scaled=scaled),
         axes=names,
     )

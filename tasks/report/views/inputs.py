@@ -10,7 +10,13 @@ from labelwise.numerics.errors import LabelwiseError
 from labelwise.storage.tables import Column
 from labelwise.tasks.analysis.findings import NEGLIGIBLE, Input, distribution, ranked
 from labelwise.tasks.analysis.subject import Subject
-from labelwise.tasks.analysis.summary import notes_on, precise_enough, summary_rows, with_ends
+from labelwise.tasks.analysis.summary import (
+    CHOSEN_FOR_A_QUESTION,
+    notes_on,
+    precise_enough,
+    summary_rows,
+    with_ends,
+)
 from labelwise.tasks.progress.statements import figure
 from labelwise.tasks.report import plots
 from labelwise.tasks.report.evidence import Evidence
@@ -33,9 +39,10 @@ def input_sections(evidence: Evidence, index: int, name: str) -> list[Section]:
             "others, with a 90% interval. The dotted line is the mean, and the marks below a "
             "curve are the labelled rows. These are associations, which need not be causes."
         )
+        notes = notes_on(subject, inputs) + [CHOSEN_FOR_A_QUESTION] * evidence.settings.has_goal
         effects = _effects(subject, ranked(inputs)[:_MOST_EFFECTS])
         return [
-            Section(heading, panels, notes_on(subject, inputs)),
+            Section(heading, panels, notes),
             Section(f"The effect of each input on {name}", effects, [note], has_small_panels=True),
         ]
     return [Section(heading, panels)]

@@ -1,12 +1,15 @@
 """A class or a curve: its error, and the tables and plots behind that figure."""
 
-from functools import partial
-from typing import Any
+from abc import abstractmethod
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import Any, ClassVar
 
 import numpy as np
 from matplotlib.ticker import PercentFormatter
 
 from labelwise.numerics.arrays import Floats, stream
+from labelwise.numerics.errors import LabelwiseError
 from labelwise.storage.study.kind_outcomes import ClassOutcome, CurveOutcome
 from labelwise.tasks.model.kinds.curves import EXAMPLES
 from labelwise.tasks.progress.kind_statements import (
@@ -19,13 +22,23 @@ from labelwise.tasks.progress.statements import figure
 from labelwise.tasks.report import plots
 from labelwise.tasks.report.parts import Bar, Headline, Panel, Section, Table, attempt
 from labelwise.tasks.report.views.base import TargetView
+from labelwise.tasks.report.views.kind_effects import (
+    Dependence,
+    class_effect,
+    curve_effect,
+    partial_dependence,
+)
 
 _MOST_IN_A_MATRIX = 20
 _SHUFFLED_ROWS, _MOST_SHUFFLED, _MOST_BARS = 256, 40, 10
 _CURVES_DRAWN = 40
+_MOST_EFFECTS, _SLIGHTEST_EFFECT = 3, 0.01
 
 
 class KindView(TargetView):
+    effect_note: ClassVar[str]
+    effect_steps: ClassVar[int]
+
     @property
     def is_fitted(self) -> bool:
         return self.target is not None
@@ -47,7 +60,30 @@ class KindView(TargetView):
         return self.evidence.model.observations.sample[:_SHUFFLED_ROWS]
 
     def what_matters(self) -> list[Section]:
-        return [Section(f"What matters for {self.name}", attempt(self.overview()))]
+        sections = [Section(f"What matters for {self.name}", attempt(self.overview()))]
+        with suppress(LabelwiseError, OSError):  # the panels already name the fault
+            heading = f"The effect of each input on {self.name}"
+            note = f"{self.effect_note} These are associations, which need not be causes."
+            sections.append(Section(heading, self._effects(), [note], has_small_panels=True))
+        return sections
+
+    @abstractmethod
+    def effect(self, found: Dependence) -> Panel: ...
+
+    def _effects(self) -> dict[str, Panel]:
+        model, panels = self.evidence.model, {}
+        places = {each.name: j for j, each in enumerate(model.schema.columns) if not each.block}
+        leading = [name for name, share in self._shares.items() if share >= _SLIGHTEST_EFFECT]
+        for name in [name for name in leading if name in places][:_MOST_EFFECTS]:
+            found = partial_dependence(
+                lambda raw: self.outputs(model.encoding(raw)),
+                self.sample,
+                model.schema.columns[places[name]],
+                places[name],
+                steps=self.effect_steps,
+            )
+            panels[name] = self.effect(found)
+        return panels
 
     def overview(self) -> dict[str, Any]:
         return {"Which inputs matter": self._importance}
@@ -56,20 +92,26 @@ class KindView(TargetView):
         """(rows, outputs): what the inputs are judged by."""
         return np.asarray(self.fit.predict(Z))
 
-    def _importance(self) -> Panel | None:
-        """Jansen's estimate of the total Sobol index, summed over the outputs."""
+    @cached_property
+    def _shares(self) -> dict[str, float]:
+        """Jansen's estimate of each total Sobol index, summed over the outputs; largest first."""
         model, raw = self.evidence.model, self.sample
         names = np.array([column.block or column.name for column in model.schema.columns])
-        if not 1 < len(inputs := list(dict.fromkeys(names.tolist()))) <= _MOST_SHUFFLED:
-            return None
+        if len(inputs := list(dict.fromkeys(names.tolist()))) > _MOST_SHUFFLED:
+            return {}
         before, others = self.outputs(model.encoding(raw)), stream(0, "report").permutation(raw)
         if not (variance := before.var(axis=0).sum()) > 1e-20 * np.square(before).mean():
-            return None
+            return {}
         shares = {}
         for name in inputs:
             after = self.outputs(model.encoding(np.where(names == name, others, raw)))
             shares[name] = float(np.square(after - before).sum(axis=1).mean() / 2 / variance)
-        ranked = sorted(shares, key=shares.__getitem__, reverse=True)[:_MOST_BARS]
+        return dict(sorted(shares.items(), key=lambda each: -each[1]))
+
+    def _importance(self) -> Panel | None:
+        shares, raw = self._shares, self.sample
+        if len(ranked := list(shares)[:_MOST_BARS]) < 2:
+            return None
         full = shares[ranked[0]] or 1.0
         return Panel(
             "Each input's share of the variance of the predictions, with its interactions (its "
@@ -95,6 +137,12 @@ class KindView(TargetView):
 
 
 class ClassView(KindView):
+    effect_note = "The mean probability of each class, as each leading input is varied alone."
+    effect_steps = 12
+
+    def effect(self, found: Dependence) -> Panel:
+        return class_effect(found, list(self.target.counts))
+
     def headline(self) -> Headline:
         accuracy = percent(self.target.error.accuracy.value)
         return Headline(accuracy, f"accuracy for {self.name}", describe_target(self.target)[0])
@@ -128,6 +176,12 @@ class ClassView(KindView):
 
 
 class CurveView(KindView):
+    effect_note = "The mean predicted curve, with each leading input set to a few of its values."
+    effect_steps = 3
+
+    def effect(self, found: Dependence) -> Panel:
+        return curve_effect(found, self.name)
+
     def headline(self) -> Headline:
         target: CurveOutcome = self.target
         rmse = "Unknown" if target.error.rmse is None else figure(target.error.rmse)

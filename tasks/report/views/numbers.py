@@ -6,6 +6,7 @@ import numpy as np
 
 from labelwise.storage.study.outcome import TargetOutcome
 from labelwise.tasks.progress.statements import describe_error, describe_model, figure
+from labelwise.tasks.progress.status import ROUGH_ELSEWHERE
 from labelwise.tasks.report import plots
 from labelwise.tasks.report.parts import Headline, Panel, Section, attempt
 from labelwise.tasks.report.views.base import TargetView
@@ -44,8 +45,7 @@ class NumberView(TargetView):
         }
         notes = [describe_model(self.target)]
         if self.evidence.settings.has_goal:  # the opening card then has no room for the error
-            rough = "The labels were chosen for the question, so predictions elsewhere are rough."
-            notes.insert(0, f"{describe_error(self.target)} {rough}")
+            notes.insert(0, f"{ROUGH_ELSEWHERE} {describe_error(self.target)}")
         heading = f"How well {self.name} is predicted"
         return [Section(heading, attempt(makers), notes, has_small_panels=True)]
 

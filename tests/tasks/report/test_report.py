@@ -20,7 +20,7 @@ from labelwise.storage.pool.blocks import Span
 from labelwise.storage.study.folder import Study
 from labelwise.tasks.progress.labels import progress_of
 from labelwise.tasks.progress.statements import describe_error
-from labelwise.tasks.progress.status import describe_cost, status_of
+from labelwise.tasks.progress.status import describe, describe_cost, status_of
 from labelwise.tasks.report import evidence as report_evidence
 from labelwise.tasks.report import plots
 from labelwise.tasks.report.evidence import Evidence
@@ -86,6 +86,7 @@ def test_the_answer_comes_before_every_plot(study):
     assert drawn(page) == OF_THE_MODEL | OF_THE_CHOICE
     assert '<meta name="labelwise-format" content="2">' in page
     assert "The guarantee holds" in page and "Definition C.4" in page
+    assert "The guarantee holds" in describe(status)
     headings = re.findall(r"<h2>(\w+ \w+)", page)
     assert headings[3:7] == ["What matters", "The effect", "How well", "Which rows"]
     assert str(study.parent) not in page
@@ -277,6 +278,9 @@ def test_a_mistyped_label_is_marked_and_spoils_no_figure(tmp_path, monkeypatch, 
 
     monkeypatch.setattr(plots, "predicted_against_observed", spy)
     page = page_of(tmp_path / "s")
+    assert not re.search(
+        "guarantee|error bound", page + describe(evidence_of(tmp_path / "s").status)
+    )
     assert marked == [5000] and 'class="warning"' in page
     spread = re.search(r"standard deviation</td><td[^>]*>([\d.]+)", page)[1]
     assert float(spread) == pytest.approx(frame["y"].std(), rel=0.1)

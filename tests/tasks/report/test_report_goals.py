@@ -10,6 +10,7 @@ from support import make_pool, run_study, save
 from labelwise.flows.dashboard.artifacts import study_pages
 from labelwise.storage.study.folder import Study
 from labelwise.tasks.progress.answers import describe_answer
+from labelwise.tasks.progress.status import describe
 from labelwise.tasks.report import plots
 from labelwise.tasks.report.page import write_report
 
@@ -37,6 +38,9 @@ def test_the_answer_comes_first(tmp_path, monkeypatch, goal, headline, panels):
     assert all(words in opening for words in [headline, *describe_answer(status.answer)])
     assert all(f"<h3>{title}</h3>" in page.partition("What matters")[0] for title in panels)
     assert not re.search("Left out|Spectrum|Definition|<b>", page)
+    assert "further off than their intervals say" in page
+    assert ("`labelwise best " in describe(status)) == ("find" not in goal)
+    assert not re.search("bound|network", describe(status))
 
     shown = study_pages(Study(tmp_path / "s"), status)
     assert [each.topic for each in shown] == ["answer", "pool", "labels", "error"]
