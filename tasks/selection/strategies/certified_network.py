@@ -189,7 +189,7 @@ class CertifiedNetwork(Strategy):
         with sampling.work.monitor.bar("Freezing the hidden layer", None):
             network = recover_hidden_layer(
                 [
-                    (fitter.function(each.predictor), each.assessment.rmse)
+                    (fitter.function(each.predictor), each.modelled_rmse)
                     for each in fit.targets.values()
                 ],
                 self.pool.reference(SAMPLE_ROWS),

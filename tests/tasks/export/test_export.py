@@ -227,7 +227,7 @@ def test_the_docs_name_every_entry(study):
         ("net.npz", "Y ", "Did you mean 'y'"),
         ("net.pkl", "y", "ends in .npz or .onnx"),
         ("study/model.npz", "y", "overwrite a part of the study"),
-        ("study/pool/sample.npz", "y", "overwrite a part of the study"),
+        ("study/pool/sample.npz", "y", "which is a part of the study"),
     ],
 )
 def test_refusals(study, out, target, message):

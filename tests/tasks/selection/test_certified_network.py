@@ -110,7 +110,8 @@ def test_every_batch_is_full(tmp_path, budget, batch):
     ("budget", "labels", "reason"),
     [
         (14, Y, "raise --budget"),
-        (40, np.where(X[:, 0] > 2, np.nan, Y), "got no label"),
+        (40, np.where(np.arange(len(Y)) % 6, Y, np.nan), "got no label"),
+        (60, np.where(X[:, 0] > 1.5, np.nan, Y), "labelling fails"),
         (40, np.where(Y < 0, "<0", Y.astype(str)), "only bounds"),
     ],
 )
