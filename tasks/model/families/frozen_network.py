@@ -5,6 +5,7 @@ from typing import Final
 
 import numpy as np
 
+from labelwise.numerics.analysis.difficulty import COMPARED_ROWS, Difficulty
 from labelwise.numerics.arrays import Floats, RowFunction
 from labelwise.numerics.models.least_squares import weighted_least_squares
 from labelwise.numerics.models.network import Network
@@ -70,10 +71,13 @@ class OuterLayer:
         final: bool,
         noise: Floats | None = None,
     ) -> Solution:
-        solved = weighted_least_squares(self.vectors(raw), labels, mass)
+        vectors, reference = self.vectors(raw), self.pool.reference()
+        solved = weighted_least_squares(vectors, labels, mass)
         coefficients = np.array(self.layer.whitening) @ solved.coefficients
-        on_reference = self.function(coefficients)(self.pool.reference())
-        return Solution(coefficients, solved.held_out, on_reference)
+        compared = self.vectors(self.pool.sample[: len(reference[:COMPARED_ROWS])])
+        difficulty = Difficulty.of_least_squares(vectors, mass, compared)
+        on_reference = self.function(coefficients)(reference)
+        return Solution(coefficients, solved.held_out, on_reference, difficulty)
 
     def predict(self, parameters: Parameters, raw: Floats) -> Floats:
         return self.function(parameters)(self.pool.encoding(raw))

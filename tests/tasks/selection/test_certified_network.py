@@ -29,6 +29,8 @@ def brief_training(monkeypatch):
     monkeypatch.setattr(recover, "_FEWEST_ROWS", 0)
     monkeypatch.setattr(recover, "_FAR", np.inf)
     monkeypatch.setattr(search, "_BATCH_ROWS", 100)
+    monkeypatch.setattr(search.Search, "_fit_narrow", lambda s, m: s._best_start(s._batch(), m, 1))
+    monkeypatch.setattr(search.Search, "_is_smooth", lambda *_: False)
 
 
 def excess_of_export(study, y, target=None):
@@ -53,6 +55,8 @@ def test_the_exported_network_is_within_epsilon_over_many_seeds(tmp_path):
         excess, predictions = excess_of_export(study, Y)
         np.testing.assert_allclose(model.predict(X), predictions, atol=1e-6)
         assert model.certificate.bound <= model.certificate.worst_case_bound <= 0.2
+        # More labels cannot improve a frozen layer, so there is little to promise.
+        assert model.error.at_twice_the_labels > 0.97 * model.error.rmse
         excesses.append(excess)
         bounds.append(model.certificate.bound)
     assert 0 < np.mean(excesses) <= np.mean(bounds)
