@@ -48,7 +48,8 @@ def main():
     warnings.simplefilter("ignore", UserWarning)
     print("| it fails where | calls that failed | region flagged | rest flagged | interval holds |")
     print("|---" * 5 + "|")
-    settings = {"budget": 128, **options.options}
+    # No figure depends on the recovered network, so a narrow one saves time.
+    settings = {"budget": 128, "width": 1, **options.options}
     for region in REGIONS:
         runs = [measure(region, options.share, seed, settings) for seed in options.seeds]
         print(f"| {region} |", " | ".join(f"{mean:.0%}" for mean in np.mean(runs, axis=0)), "|")

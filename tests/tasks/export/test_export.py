@@ -9,9 +9,11 @@ import numpy as np
 import onnx
 import pandas as pd
 import pytest
-from support import ROOT, command_line, make_pool, run_study, save
+from support import ROOT, make_pool, run_study, save
+from typer.testing import CliRunner
 
 import labelwise
+from labelwise.cli import app
 from labelwise.numerics.features.encoding import Operation
 from labelwise.numerics.models.network import Activation, Network
 from labelwise.numerics.recovery import recover
@@ -210,7 +212,9 @@ def test_the_summary_says_what_the_network_loses(study):
 
 
 def test_the_docs_name_every_entry(study):
-    done = command_line("export", study.path, "--out", "new/NET.NPZ", "--target", "z")
+    arguments = ["export", str(study.path), "--out", "new/NET.NPZ", "--target", "z"]
+    done = CliRunner().invoke(app, arguments)
+    assert done.exit_code == 0, done.output
     assert "recovered network for z" in done.stdout
     assert re.search(r"differs from the fitted model by [\d.e-]+ RMS", done.stdout)
     entries = dict(np.load("new/NET.NPZ", allow_pickle=False))

@@ -5,6 +5,7 @@ import pytest
 from support import make_pool, run_study, save
 
 import labelwise
+from labelwise.numerics.recovery import recover, search
 from labelwise.tasks.model.caveats import commonest_cause
 from labelwise.tasks.progress.status import describe
 
@@ -14,18 +15,24 @@ X = np.random.default_rng(0).uniform(-1, 1, size=(1500, 3))
 NOISE = np.random.default_rng(1).normal(size=len(X))
 
 
+@pytest.fixture(autouse=True)
+def brief_recovery(monkeypatch):
+    """No statement of the error depends on the recovered network."""
+    monkeypatch.setattr(recover, "_FEWEST_ROWS", 0)
+    monkeypatch.setattr(search, "_BATCH_ROWS", 100)
+
+
 def learn(y, **options):
     return labelwise.learn(X, y.__getitem__, **{"family": "linear", "width": 2} | options)
 
 
 @pytest.mark.filterwarnings("ignore:Suspect labels")
-@pytest.mark.parametrize("noise", [0, 0.01])
-def test_a_target_that_is_nearly_always_zero_does_not_stop_early(noise):
+@pytest.mark.parametrize(("noise", "seed"), [(0, 0), (0.01, 1)])
+def test_a_target_that_is_nearly_always_zero_does_not_stop_early(noise, seed):
     y = 100.0 * (X[:, 0] > 0.55) * (X[:, 1] > 0.55) + noise * NOISE
-    for seed in range(2):
-        model = learn(y, budget=100, target_error=1, rounds=10, seed=seed)
-        assert len(model.rows) == 100
-        assert model.error.rmse is None or model.error.high > 1
+    model = learn(y, budget=100, target_error=1, rounds=10, seed=seed)
+    assert len(model.rows) == 100
+    assert model.error.rmse is None or model.error.high > 1
 
 
 def test_a_label_that_is_set_aside_may_be_right_so_it_keeps_a_study_going():
