@@ -12,6 +12,8 @@ from labelwise.tasks.runtime.compute import Compute
 from labelwise.tasks.runtime.monitor import Monitor
 
 _CHECKPOINT_SECONDS = 1.0
+# Large totals are saved less often, to keep saving a small part of the pass.
+_WORK_PER_SAVING = 20
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,8 @@ class Workspace:
             if (keep and done == len(items)) or time.monotonic() > due:
                 started = time.monotonic()
                 write_arrays(checkpoint, {"key": key, "done": done}, total)
-                # Large totals are saved less often, to keep it a small part of the pass.
-                due = started + max(_CHECKPOINT_SECONDS, 20 * (time.monotonic() - started))
+                saving = time.monotonic() - started
+                due = started + max(_CHECKPOINT_SECONDS, _WORK_PER_SAVING * saving)
 
         if done < len(items):
             with self.monitor.bar(label, len(items)) as advance:

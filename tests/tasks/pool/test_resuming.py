@@ -9,11 +9,12 @@ from support import Recorder, make_pool, run_study, save
 
 import labelwise
 from labelwise import LabelwiseError
+from labelwise.storage.pool import blocks
 from labelwise.storage.pool.record import read_pool_record
 from labelwise.tasks.runtime import workspace
 
-ROWS = 6 * 16_384
-OPTIONS = {"target": "y", "budget": 20, "family": "linear", "oracle": "sim:label"}
+ROWS = 6 * 128
+OPTIONS = {"target": "y", "budget": 8, "family": "linear", "command": "echo {a}"}
 
 
 class CutShort(Recorder):
@@ -45,7 +46,7 @@ def write_pool(path, seed=0):
 @pytest.fixture
 def cut_short(tmp_path, monkeypatch):
     monkeypatch.setattr(workspace, "_CHECKPOINT_SECONDS", -1)
-    (tmp_path / "sim.py").write_text("def label(a, b):\n    return a * b\n")
+    monkeypatch.setattr(blocks, "_BLOCK_ROWS", 128)
 
     def run(pool, error=KeyboardInterrupt):
         write_pool(tmp_path / pool)

@@ -2,6 +2,8 @@
 
 import random
 from itertools import product
+from math import prod
+from operator import getitem
 
 import dask.array
 import numpy as np
@@ -38,7 +40,8 @@ def dense_leverage(basis):
 
 def plain_monomials(X, degree):
     powers = [p for p in product(range(degree + 1), repeat=X.shape[1]) if sum(p) <= degree]
-    return np.column_stack([np.prod(X**power, axis=1) for power in powers])
+    raised = [np.vander(column, degree + 1, increasing=True).T for column in X.T]
+    return np.column_stack([prod(map(getitem, raised, power)) for power in powers])
 
 
 @pytest.fixture
@@ -122,13 +125,14 @@ def test_near_orthonormality_is_measured_on_unseen_rows(tmp_path, rng):
 
 def test_an_interrupted_pass_resumes_from_its_finished_blocks(tmp_path, rng, monkeypatch):
     monkeypatch.setattr(workspace, "_CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(workspace, "_WORK_PER_SAVING", 0)
     X, seen, limit = rng.normal(size=(20 * 16_384, 2)), [], [35 * 16_384]
 
     def basis(rows):
         seen.append(len(rows))
         if sum(seen) > limit[0]:
             raise KeyboardInterrupt
-        return plain_monomials(rows, 6)
+        return plain_monomials(rows, 2)
 
     with pytest.raises(KeyboardInterrupt):
         score(tmp_path / "broken", X, basis)
