@@ -6,10 +6,13 @@ from typing import Any
 
 from labelwise.storage.study.folder import Study
 from labelwise.storage.study.outputs import check_output
-from labelwise.storage.study.settings import Settings, updated
+from labelwise.storage.study.settings import Settings, is_remote, updated
 from labelwise.tasks.model.beliefs import ProbabilityColumns
-from labelwise.tasks.model.prediction import open_model, predict_file, predict_pool
+from labelwise.tasks.model.prediction import open_model
 from labelwise.tasks.pool.prepare import require_pool
+from labelwise.tasks.predict import writing
+from labelwise.tasks.predict.columns import AddedColumns
+from labelwise.tasks.predict.rows import rows_of_file, rows_of_pool
 from labelwise.tasks.progress.status import status_of
 from labelwise.tasks.runtime.compute import computing
 from labelwise.tasks.runtime.job import read_options
@@ -17,11 +20,12 @@ from labelwise.tasks.runtime.monitor import ConsoleMonitor
 
 
 def write_predictions(
-    folder: Path, file: str | None, out: Path, options: dict[str, Any], *, network: bool
+    folder: Path, file: str | None, out: str | Path, options: dict[str, Any], *, network: bool
 ) -> None:
     study, monitor = Study(folder), ConsoleMonitor()
     model, settings = replace(open_model(study), by_network=network), study.manifest().settings
-    check_output(out, study, file)
+    if not is_remote(str(out)):
+        check_output(Path(out), study, file)
     if status_of(study).model_is_stale:
         monitor.notice("Labels have come since this model was fitted; `labelwise run` refits it.")
     given = updated(Settings(missing=settings.missing), options)
@@ -31,14 +35,12 @@ def write_predictions(
         and Path(file).resolve() == Path(study.locate(settings.pool)).resolve()
     ):
         given = updated(settings.model_copy(update={"workers": None, "scheduler": None}), options)
-    more = ProbabilityColumns.of(model, settings.question.limits)
+    added = AddedColumns(model, ProbabilityColumns.of(model, settings.question.limits))
+    rows = (
+        rows_of_pool(model, require_pool(study, settings))
+        if file is None
+        else rows_of_file(model, file, read_options(given))
+    )
     with computing(workers=given.workers, scheduler=given.scheduler) as compute:
-        if file is None:
-            pool = require_pool(study, settings)
-            done = predict_pool(model, pool, out, compute=compute, monitor=monitor, more=more)
-        else:
-            reading = read_options(given)
-            done = predict_file(
-                model, file, out, options=reading, compute=compute, monitor=monitor, more=more
-            )
+        done = writing.write_predictions(added, rows, str(out), compute, monitor)
     print(f"Wrote {done.rows:,} rows to {out}; {done.extrapolated:,} are flagged as extrapolated.")

@@ -36,7 +36,12 @@ def best(study: StudyPath, as_json: AsJson = False) -> None:
 def predict(
     study: StudyPath,
     out: Annotated[
-        Path, typer.Option(metavar="FILE", help="The .csv, .tsv, .parquet or .xlsx to write.")
+        str,
+        typer.Option(
+            metavar="FILE",
+            help="The .csv, .tsv, .parquet or .xlsx to write. Workers write a .zarr, or a FOLDER/ "
+            "of Parquet parts, side by side.",
+        ),
     ],
     file: Annotated[
         str | None, typer.Argument(metavar="[FILE]", help="The rows; by default, the study's pool.")

@@ -74,11 +74,14 @@ def column_names(array: Any) -> list[str]:
     return [f"c{number}" for number in range(1, width + 1)]
 
 
-def slices(array: Any, packing: Packing | None = None) -> Iterator[Floats]:
+def slices(
+    array: Any, packing: Packing | None = None, rows: slice = slice(None)
+) -> Iterator[Floats]:
     """The rows as (rows, columns) float64, a bounded number at a time."""
     step = _SLICE_BLOCKS * block_rows_for(len(column_names(array)))
-    for start in range(0, array.shape[0], step):
-        part = array[start : start + step]
+    first, stop, _ = rows.indices(array.shape[0])
+    for start in range(first, stop, step):
+        part = array[start : min(start + step, stop)]
         stored = part.toarray() if hasattr(part, "toarray") else np.asanyarray(_computed(part))
         yield (packing or Packing()).unpack(stored).reshape(len(stored), -1)
 

@@ -115,12 +115,13 @@ def has_every_chunk(url: str) -> bool:
     return exists(f"{url}/zarr.json") and not absent_chunks(url)
 
 
-def absent_chunks(url: str) -> int:
-    """Zarr's own count takes time that grows with the square of the number of chunks."""
+def absent_chunks(url: str, rows: int | None = None) -> int:
+    """Among the first `rows`. Zarr's own count takes time that grows with the number squared."""
     array, (found, path) = open_array(url), filesystem(url)
     stored = {name.removeprefix(path).lstrip("/") for name in found.find(path)}
     files = array.shards or array.chunks
-    grid = [-(-size // step) for size, step in zip(array.shape, files, strict=True)]
+    shape = (array.shape[0] if rows is None else rows, *array.shape[1:])
+    grid = [-(-size // step) for size, step in zip(shape, files, strict=True)]
     return sum(array.metadata.encode_chunk_key(place) not in stored for place in np.ndindex(*grid))
 
 

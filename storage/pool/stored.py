@@ -1,6 +1,6 @@
 """A study's pool: its values in Zarr, its encoding, a uniform sample, and its cells as written."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from labelwise.numerics.arrays import Floats, Ints
 from labelwise.numerics.features.encoding import Encoding
-from labelwise.storage.pool.blocks import BlockArray, block_rows_for, create_array
+from labelwise.storage.pool.blocks import BlockArray, block_rows_for, create_array, open_array
 from labelwise.storage.pool.cells import Cells
 from labelwise.storage.pool.record import PoolRecord
 from labelwise.storage.records import nest, read_checkpoint, unnest, write_arrays
@@ -167,20 +167,33 @@ def pool_cells(study: Study, generation: int) -> Cells:
 
 def write_values(url: str, width: int, parts: Iterable[Floats]) -> int:
     """Stream (rows, width) parts of any length into a new array, and return its length."""
-    block_rows = block_rows_for(width)
-    array = create_array(url, (0, width), block_rows)
-    buffer, used = np.empty((block_rows * _BLOCKS_PER_WRITE, width)), 0
+    array = create_array(url, (0, width), block_rows_for(width))
+    for blocks in _whole_blocks(width, parts):
+        array.append(blocks)
+    return int(array.shape[0])
+
+
+def write_values_at(url: str, start: int, parts: Iterable[Floats]) -> None:
+    """Fill an array from the start of a block on. No other writer may touch the same blocks."""
+    array = open_array(url, writable=True)
+    for blocks in _whole_blocks(array.shape[1], parts):
+        array[start : start + len(blocks)] = blocks
+        start += len(blocks)
+
+
+def _whole_blocks(width: int, parts: Iterable[Floats]) -> Iterator[Floats]:
+    """The same rows, several blocks at a time, in one buffer that is used again."""
+    buffer, used = np.empty((block_rows_for(width) * _BLOCKS_PER_WRITE, width)), 0
     for part in parts:
         while len(part):
             taken = min(len(part), len(buffer) - used)
             buffer[used : used + taken], part = part[:taken], part[taken:]
             used += taken
             if used == len(buffer):
-                array.append(buffer)
+                yield buffer
                 used = 0
     if used:
-        array.append(buffer[:used])
-    return int(array.shape[0])
+        yield buffer[:used]
 
 
 def save_sample(study: Study, pool: Pool) -> None:

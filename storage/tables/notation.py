@@ -1,7 +1,7 @@
 """A file's decimal mark, units and date order, settled column by column from what it shows."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from itertools import chain
 from typing import TypeVar
@@ -77,6 +77,11 @@ class Notation:
         self.orders: dict[str, DateOrder | None] = {}
         self._part, self._head, self._whole = part, head, whole
         self._units: dict[str, str] = {}
+
+    def settled(self) -> dict[str, str | None]:
+        kinds: dict[str, Mapping[str, str | None]]
+        kinds = {"mark": self.marks, "order": self.orders, "unit": self._units}
+        return {f"{kind} {name}": how for kind, by in kinds.items() for name, how in by.items()}
 
     def marks_in_head(self, *, without: frozenset[str] = frozenset()) -> set[Mark]:
         """The marks that the columns of numbers show."""

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
@@ -125,9 +125,8 @@ def _open_folder(folder: Path, request: Request, first_files: Sequence[str]) -> 
     first = opened(order[0], request)
     like_first = replace(request, expect=first.columns)
 
-    def later() -> Iterator[Part]:
-        for relative in order[1:]:
-            yield _aligned(opened(relative, like_first), first, request)
+    def later(file: int) -> Part:
+        return _aligned(opened(order[file], like_first), first, request)
 
     return Table(name, first, request, files=[folder / file for file in order], later=later)
 
@@ -141,14 +140,13 @@ def _with_partitions(part: Part, relative: str) -> Part:
         if unquote(key) not in part.columns
     }
 
-    def chunks() -> Iterator[Chunk]:
-        for chunk in part.chunks():
-            cells = chunk.cells
-            for key, value in values.items():
-                cells = cells.append_column(key, pa.repeat(value, len(cells)))
-            yield replace(chunk, cells=cells)
+    def widened(chunk: Chunk) -> Chunk:
+        cells = chunk.cells
+        for key, value in values.items():
+            cells = cells.append_column(key, pa.repeat(value, len(cells)))
+        return replace(chunk, cells=cells)
 
-    return replace(part, columns=[*part.columns, *values], chunks=chunks)
+    return part.changed([*part.columns, *values], widened)
 
 
 def _aligned(part: Part, first: Part, request: Request) -> Part:
@@ -168,10 +166,9 @@ def _aligned(part: Part, first: Part, request: Request) -> Part:
             )
         request.notify(f"Column {min(extra)!r} is not in {first.name}, so it is not read.")
 
-    def chunks() -> Iterator[Chunk]:
-        for chunk in part.chunks():
-            cells = chunk.cells.select(list(own.values())).rename_columns(first.columns)
-            stored = {name: chunk.stored[was] for name, was in own.items() if was in chunk.stored}
-            yield replace(chunk, cells=cells, stored=stored)
+    def reordered(chunk: Chunk) -> Chunk:
+        cells = chunk.cells.select(list(own.values())).rename_columns(first.columns)
+        stored = {name: chunk.stored[was] for name, was in own.items() if was in chunk.stored}
+        return replace(chunk, cells=cells, stored=stored)
 
-    return replace(part, columns=first.columns, chunks=chunks)
+    return part.changed(first.columns, reordered)

@@ -30,7 +30,7 @@ class Table:
         request: Request,
         *,
         files: list[Path],
-        later: Callable[[], Iterator[Part]] = lambda: iter(()),
+        later: Callable[[int], Part] | None = None,
     ) -> None:
         self.name, self.files = name, files
         self.columns, self.unnamed, self.stored_index = first.columns, first.unnamed, first.index
@@ -39,9 +39,14 @@ class Table:
         self._first, self._later, self._request = first, later, request
         self._index = ColumnIndex(self.columns)
 
+    def part(self, file: int) -> Part:
+        return self._later(file) if self._later and file else self._first
+
+    def notation(self, part: Part, head: Chunk) -> Notation:
+        return Notation(part, head, self._request, self._chunks)
+
     def _parts(self) -> Iterator[Part]:
-        yield self._first
-        yield from self._later()
+        return map(self.part, range(len(self.files) or 1))
 
     def _chunks(self) -> Iterator[Chunk]:
         for part in self._parts():
@@ -52,7 +57,7 @@ class Table:
         for part in self._parts():
             notation = None
             for chunk in part.chunks():
-                notation = notation or Notation(part, chunk, self._request, self._chunks)
+                notation = notation or self.notation(part, chunk)
                 yield Batch(self, chunk, notation)
 
     @cached_property

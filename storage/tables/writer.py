@@ -122,21 +122,26 @@ class _Parquet:
         self._writer: Any = None
 
     def write(self, batch: pa.RecordBatch) -> None:
-        from pyarrow import parquet
-
         if self._writer is None:
-            schema = batch.schema.remove_metadata()
-            # Building a dictionary of floats costs much time and seldom saves space.
-            repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
-            writer = parquet.ParquetWriter(self._stream, schema, use_dictionary=repeating)
-            self._writer = self._stack.enter_context(writer)
-        schema = self._writer.schema
-        columns = [_as_type(batch.column(i), field) for i, field in enumerate(schema)]
-        self._writer.write_batch(pa.record_batch(columns, schema=schema))
+            self._writer = self._stack.enter_context(parquet_writer(self._stream, batch.schema))
+        self._writer.write_batch(as_schema(batch, self._writer.schema))
 
     def finish(self) -> None:
         if self._writer is None:
             self.write(pa.record_batch({}))
+
+
+def parquet_writer(stream: io.BufferedIOBase, schema: pa.Schema) -> Any:
+    from pyarrow import parquet
+
+    # Building a dictionary of floats costs much time and seldom saves space.
+    repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
+    return parquet.ParquetWriter(stream, schema.remove_metadata(), use_dictionary=repeating)
+
+
+def as_schema(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    columns = [_as_type(batch.column(i), field) for i, field in enumerate(schema)]
+    return pa.record_batch(columns, schema=schema)
 
 
 def _as_type(column: pa.Array, field: pa.Field) -> pa.Array:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from labelwise.numerics.arrays import Floats, Ints, stream
 from labelwise.numerics.errors import InputError
@@ -19,7 +18,6 @@ from labelwise.numerics.spaces.distributions import Integer
 from labelwise.numerics.spaces.space import Columns, parse_space
 from labelwise.storage.pool.array_source import named_table
 from labelwise.storage.pool.blocks import BlockArray, Span, block_rows_for, create_array, open_array
-from labelwise.storage.pool.cells import cell_writer
 from labelwise.storage.pool.record import PoolRecord, SourceFile
 from labelwise.storage.pool.stored import pool_cells, values_name, write_values
 from labelwise.storage.study.settings import Settings, read_toml
@@ -151,15 +149,12 @@ class GeneratedSource:
         return record
 
     def _store_text(self, drawing: Drawing, record: PoolRecord, generation: int) -> None:
-        path = pool_cells(self._work.study, generation).path
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with cell_writer(path, record.text_columns) as writer:
+        with pool_cells(self._work.study, generation).writer(record.text_columns) as write:
             for block in _blocks(drawing, record.rows):
                 kept = as_declared(
                     self.space.laws, {name: block[name] for name in record.text_columns}
                 )
-                text = [list(map(str, values.tolist())) for values in kept.values()]
-                writer.write_batch(pa.record_batch(text, schema=writer.schema))
+                write([list(map(str, values.tolist())) for values in kept.values()])
 
     def _drawing(self, record: PoolRecord) -> Drawing:
         """Also sets `record.rows`."""

@@ -3,21 +3,18 @@
 import hashlib
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from labelwise.numerics.arrays import Floats
 from labelwise.numerics.errors import InputError
 from labelwise.storage.pool import array_source
 from labelwise.storage.pool.blocks import absent_chunks, filesystem, suits_spans
 from labelwise.storage.pool.cell_types import judge_cells
-from labelwise.storage.pool.cells import cell_writer
 from labelwise.storage.pool.mirror import local_copy
 from labelwise.storage.pool.record import PoolRecord, SourceFile
 from labelwise.storage.pool.stored import pool_cells, values_name, write_values
@@ -25,7 +22,6 @@ from labelwise.storage.records import key_of
 from labelwise.storage.study.folder import Study
 from labelwise.storage.study.settings import Settings
 from labelwise.storage.tables import (
-    Batch,
     Column,
     Packing,
     ReadOptions,
@@ -34,10 +30,10 @@ from labelwise.storage.tables import (
     frame_table,
     infer_schema,
     open_table,
-    to_raw,
 )
-from labelwise.storage.tables.labels import LabelRules, filled_lines
+from labelwise.storage.tables.labels import LabelRules
 from labelwise.storage.tables.targets import label_columns
+from labelwise.tasks.pool.ingestion import converted, ingest
 from labelwise.tasks.runtime.job import read_options
 from labelwise.tasks.runtime.workspace import Workspace
 
@@ -123,7 +119,7 @@ def _is_format_1(record: PoolRecord | None) -> bool:
 
 
 class TableSource:
-    """A file, a folder of files or a data frame, streamed into the study."""
+    """A file, a folder of files or a data frame, read into the study."""
 
     def __init__(
         self, work: Workspace, settings: Settings, frame: Any, earlier: PoolRecord | None
@@ -153,16 +149,10 @@ class TableSource:
         return [describe_file(path, self._root, digest=digests) for path in self.table.files]
 
     def parts(self, record: PoolRecord) -> Iterator[Floats]:
-        return (raw for _, raw in self._converted(record))
-
-    def _converted(self, record: PoolRecord) -> Iterator[tuple[Batch, Floats]]:
-        schema = Schema.model_validate(record.table_schema)
-        for batch in self.table.batches():
-            yield batch, to_raw(schema, batch, grow=True)
-        record.table_schema = schema.model_dump(mode="json")
-        record.notices = list(dict.fromkeys([*self.table.notices, *record.notices]))
+        return (raw for _, raw in converted(self.table, record))
 
     def store(self, generation: int, earlier: PoolRecord | None) -> PoolRecord:
+        settings = self._settings
         record = earlier.model_copy(deep=True) if earlier else self.describe()
         columns = Schema.model_validate(record.table_schema).columns
         stored, blocks = {column.name for column in columns}, {column.block for column in columns}
@@ -173,40 +163,18 @@ class TableSource:
         record.text_columns = [
             name for name in names if all_text or name not in stored or name in too_long
         ]
-        record.decimal, record.id_checksum, record.rows_with_target = self.table.decimal, 0, 0
+        record.decimal = self.table.decimal
+        targets = [] if looks_up_in_pool(settings) else own_targets(self.table, settings)
+        ingest(self._work, self.table, record, generation, targets, LabelRules(settings.kinds))
         cells = pool_cells(self._work.study, generation)
-        cells.path.parent.mkdir(parents=True, exist_ok=True)
-        with ExitStack() as stack:
-            advance = stack.enter_context(self._work.monitor.bar("Reading the pool", None))
-            writer = record.text_columns and stack.enter_context(
-                cell_writer(cells.path, record.text_columns)
-            )
-
-            def parts() -> Iterator[Floats]:
-                start = 0
-                for batch, raw in self._converted(record):
-                    if writer:
-                        text = [batch.text(name) for name in record.text_columns]
-                        writer.write_batch(pa.record_batch(text, schema=writer.schema))
-                    _check_ids(batch, start, record, earlier)
-                    record.rows_with_target += self._with_target(batch)
-                    yield raw
-                    start += len(batch)
-                    advance(len(batch))
-
-            url = self._work.study.array_url(values_name(generation))
-            record.rows = write_values(url, len(columns), parts())
+        if record.id_column:
+            record.id_checksum = _id_checksum(cells.ids(record.id_column), earlier)
         if record.id_column and (twice := cells.repeated_id(record.id_column)) is not None:
             raise InputError(
                 f"The id {twice!r} stands on more than one row of column {record.id_column!r}. "
                 "Make the ids unique, or name another column with --id."
             )
         return record
-
-    def _with_target(self, batch: Batch) -> int:
-        settings = self._settings
-        targets = [] if looks_up_in_pool(settings) else own_targets(self.table, settings)
-        return len(filled_lines(batch, targets, LabelRules(settings.kinds)))
 
 
 def own_targets(table: Table, settings: Settings) -> list[str]:
@@ -215,25 +183,20 @@ def own_targets(table: Table, settings: Settings) -> list[str]:
     return [name for name in settings.target if table.has(name) and table.find(name) not in hidden]
 
 
-def _check_ids(batch: Batch, start: int, record: PoolRecord, earlier: PoolRecord | None) -> None:
-    """Carry the ids' checksum on, and compare it where the earlier pool ended."""
-    if record.id_column is None:
-        return
-    ids = batch.text(record.id_column)
-    if (blank := pc.index(pc.utf8_trim_whitespace(ids), "").as_py()) >= 0:
-        raise InputError(
-            f"{batch.where(blank)}: the id in column {record.id_column!r} is empty. Fill it in, "
-            "or name another column with --id."
-        )
+def _id_checksum(pieces: Iterator[tuple[int, pa.Array]], earlier: PoolRecord | None) -> int:
+    """It is also compared where the earlier pool ended."""
+    checksum = 0
 
     def carried(spellings: Sequence[str]) -> int:
-        return zlib.crc32("\0".join([*spellings, ""]).encode(), record.id_checksum)
+        return zlib.crc32("\0".join([*spellings, ""]).encode(), checksum)
 
-    spellings = ids.to_pylist()
-    ends_here = earlier is not None and start < earlier.rows <= start + len(batch)
-    if earlier and ends_here and carried(spellings[: earlier.rows - start]) != earlier.id_checksum:
-        raise changed_pool("its ids are not the same")
-    record.id_checksum = carried(spellings)
+    for start, ids in pieces:
+        spellings = ids.to_pylist()
+        old = earlier.rows - start if earlier else 0
+        if earlier and 0 < old <= len(ids) and carried(spellings[:old]) != earlier.id_checksum:
+            raise changed_pool("its ids are not the same")
+        checksum = carried(spellings)
+    return checksum
 
 
 def describe_file(path: Path, root: Path, *, digest: bool) -> SourceFile:

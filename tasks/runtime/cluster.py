@@ -112,6 +112,14 @@ class Workers:
         self._checked, self._urls = set(), [url]
         self.check_newcomers()
 
+    def unseen(self, urls: list[str]) -> str | None:
+        workers = list(self.client.nthreads())
+        for url in urls:
+            if any(answer is not True for answer in self._ask(workers, exists, url).values()):
+                return url
+        self._urls = urls
+        return None
+
     def check_newcomers(self) -> None:
         if new := sorted(self.client.nthreads().keys() - self._checked):
             self._require_same_code(new)

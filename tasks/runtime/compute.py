@@ -63,6 +63,10 @@ class Compute:
         if self.workers is not None:
             self.workers.require_visible(url)
 
+    def unseen(self, urls: list[str]) -> str | None:
+        """One of these that a worker cannot see. If there is none, later workers must see all."""
+        return self.workers.unseen(urls) if self.workers else None
+
     def each(
         self,
         function: Callable[[Item], Result],
@@ -74,6 +78,23 @@ class Compute:
             _on_threads(function, list(items), take, self.slots)
         else:
             _on_cluster(self.workers, function, iter(items), take)
+
+    def stream(
+        self,
+        function: Callable[[Item], Result],
+        items: Iterator[Item],
+        take: Callable[[Result], None],
+    ) -> None:
+        """`each` for items too many to hold, which this thread makes as there is room for them."""
+        if self.workers is not None:
+            return self.each(function, items, take)
+        threads = self.slots
+        with dask.threaded.ContextAwareThreadPoolExecutor(threads) as pool:
+            running = deque(pool.submit(function, item) for item in islice(items, 2 * threads))
+            while running:
+                running.extend(pool.submit(function, item) for item in islice(items, 1))
+                take(running.popleft().result())
+        return None
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         results: list[Result] = []
@@ -184,6 +205,10 @@ def _on_cluster(
                 raise
             workers.check(worker)
             if isinstance(result, LabelwiseError):
+                # Cancelling stops no task that has begun, and it might write over a second try.
+                while running:
+                    with suppress(Exception):
+                        _await(workers, running.popleft())
                 raise result
             take(result)
     finally:

@@ -32,6 +32,11 @@ def _open(path: Path, name: str, mode: str, **text: str) -> Iterator[IO[Any]]:
         ) from error
 
 
+def is_compressed(path: Path) -> bool:
+    with path.open("rb") as raw:
+        return raw.read(3) in _OPENERS
+
+
 def encoding_of(path: Path, name: str, request: Request) -> str:
     with _open(path, name, "rb") as stream:
         # The first megabyte that goes beyond ASCII, not cut within a character.

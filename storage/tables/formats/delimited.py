@@ -27,6 +27,7 @@ from labelwise.storage.tables.formats.dialect import (
 )
 from labelwise.storage.tables.formats.footer import without_footer
 from labelwise.storage.tables.formats.layout import HEAD_ROWS, Layout, find_layout
+from labelwise.storage.tables.formats.lines import line_sections
 from labelwise.storage.tables.formats.parts import Chunk, Part, Request, Row, numbered
 from labelwise.storage.tables.formats.stacked import without_repeated_headers
 from labelwise.storage.tables.values.cells import quoted, to_mask
@@ -70,6 +71,7 @@ def open_delimited(path: Path, name: str, request: Request) -> Part:
         layout.has_header,
         layout.names.unnamed,
         dialect.separator,
+        sections=line_sections(path, encoding, layout, reader.block_bytes // 4, reader.whole_rows),
     )
 
 
@@ -112,11 +114,18 @@ class _Reader:
         first = self.layout.first_column
         return slice(first, first + len(self.layout.names.columns))
 
+    @property
+    def block_bytes(self) -> int:
+        """Wide tables take larger blocks, since each column of each block has a fixed cost."""
+        return BLOCK_BYTES * min(1 + self.layout.row_width // 250, 6)
+
+    def whole_rows(self, block: bytes, line: int, count: int) -> Chunk:
+        """The rows of a block of `count` lines, less a last one that a later line completes."""
+        return self._parse_regular(block, line, count) or self._parse_any(block, line)[0]
+
     def chunks(self) -> Iterator[Chunk]:
-        # Wide tables take larger blocks, since each column of each block has a fixed cost.
-        size = BLOCK_BYTES * min(1 + self.layout.row_width // 250, 6)
         line, rest, blank = 1, b"", 0
-        for block in read_blocks(self.path, self.name, self.encoding, size=size):
+        for block in read_blocks(self.path, self.name, self.encoding, size=self.block_bytes):
             block, rest = rest + block, b""
             if line < self.layout.first_line:
                 *skipped, block = block.split(b"\n", self.layout.first_line - line)

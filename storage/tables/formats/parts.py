@@ -54,6 +54,30 @@ class Chunk:
         )
 
 
+class NotInRanges(InputError):
+    """These rows can be read only as one stream, from the start."""
+
+
+class Section(NamedTuple):
+    """Rows that can be found without reading those before them."""
+
+    rows: int
+    # The first one's line or row in the file.
+    position: int
+    # In the format's own terms: row groups, or bytes.
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class Sections:
+    listed: Callable[[], list[Section]]
+    # Of consecutive sections.
+    read: Callable[[list[Section]], Iterator[Chunk]]
+    # The file's first rows, found quickly.
+    head: Callable[[], Chunk]
+
+
 @dataclass(frozen=True)
 class Part:
     """One file, or one frame in memory."""
@@ -67,6 +91,16 @@ class Part:
     separator: str | None = None
     # Columns that hold the index of the data frame that was saved.
     index: frozenset[str] = frozenset()
+    sections: Sections | None = None
+
+    def changed(self, columns: list[str], change: Callable[[Chunk], Chunk]) -> "Part":
+        was = self.sections
+        sections = was and Sections(
+            was.listed, lambda some: map(change, was.read(some)), lambda: change(was.head())
+        )
+        return replace(
+            self, columns=columns, chunks=lambda: map(change, self.chunks()), sections=sections
+        )
 
 
 class Row(NamedTuple):

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from labelwise.storage.tables.formats.parts import (
     Packed,
     Part,
     Request,
+    Section,
+    Sections,
     in_pieces,
     name_columns,
     numbered,
@@ -60,11 +63,20 @@ def open_parquet(path: Path, name: str, request: Request) -> Part:
         first = next(file.iter_batches(16, use_threads=False), None)
         step = rows_per_chunk(len(names.columns) if first is None else _width(first))
 
-    def chunks() -> Iterator[Chunk]:
+    def chunks(some: list[Section] | None = None, rows: int = step) -> Iterator[Chunk]:
+        groups, start = some and [each.start for each in some], some[0].position if some else 0
         with _reading(name, "Parquet"), opened() as file:
-            yield from _counted(file.iter_batches(step, use_threads=False), name, names.columns)
+            batches = file.iter_batches(rows, groups, use_threads=False)
+            yield from _counted(batches, name, names.columns, start)
 
-    return Part(name, names.columns, chunks, unnamed=names.unnamed, index=index)
+    def listed() -> list[Section]:
+        with _reading(name, "Parquet"), opened() as file:
+            sizes = [file.metadata.row_group(at).num_rows for at in range(file.num_row_groups)]
+        places = enumerate(zip(sizes, accumulate(sizes, initial=0), strict=False))
+        return [Section(rows, start, at, at + 1) for at, (rows, start) in places if rows]
+
+    sections = Sections(listed, chunks, lambda: next(chunks(rows=min(step, 2000))))
+    return Part(name, names.columns, chunks, unnamed=names.unnamed, index=index, sections=sections)
 
 
 def _index(schema: pa.Schema) -> frozenset[str]:
@@ -77,8 +89,9 @@ def _width(cells: pa.RecordBatch | pa.Table) -> int:
     return int(cells.num_columns + sum(pc.max(pc.list_value_length(c)).as_py() or 0 for c in lists))
 
 
-def _counted(batches: Iterator[pa.RecordBatch], name: str, columns: list[str]) -> Iterator[Chunk]:
-    start = 0
+def _counted(
+    batches: Iterator[pa.RecordBatch], name: str, columns: list[str], start: int = 0
+) -> Iterator[Chunk]:
     for cells in batches:
         stop = start + len(cells)
         if stop > start:
