@@ -86,6 +86,11 @@ def three_islands(X):
     return 0.7 - np.exp(-((X[:, None] - centres) ** 2).sum(axis=2) / 0.8).sum(axis=1)
 
 
+def rastrigin(X):
+    """Some twenty separate regions, which is more than a hundred labels can trace."""
+    return 10 - (X**2 - 5 * np.cos(2 * np.pi * X)).sum(axis=1)
+
+
 def lognormal_sum(X):
     return 10 + 0.6 * np.sqrt(10) - np.exp(0.198 * X - 0.0196).sum(axis=1)
 
@@ -99,4 +104,5 @@ RELIABILITY = {
     "wavy": (wavy, 2),
     "three_islands": (three_islands, 2),
     "lognormal_sum": (lognormal_sum, 10),
+    "rastrigin": (rastrigin, 2),
 }
