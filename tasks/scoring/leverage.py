@@ -203,7 +203,7 @@ def score_rows(
         key=key,
     )
     checksums = tuple(totals["checksums"].tolist())
-    array = replace(pool.array, url=url, columns=None, checksums=checksums)
+    array = replace(pool.array, url=url, columns=None, checksums=checksums, packing=None)
     shortlist = thinning.shortlist(unnest("shortlist", totals)) if thinning else None
     return RowScores(array, totals["sums"], float(totals["maxima"].max()), thinning, shortlist)
 
