@@ -55,7 +55,7 @@ def test_the_first_round_does_not_read_the_pool_again(monkeypatch, sampler):
     assert picked.certificate.spectrum == pytest.approx((1, 1), abs=0.5)
 
 
-def test_later_rounds_choose_the_same_rows_from_a_shortlist(monkeypatch):
+def test_later_rounds_choose_the_same_rows_from_a_shortlist(monkeypatch, tmp_path):
     monkeypatch.setattr(model_guided, "MODEL_SCORED_ROWS", 20_000)
     rereads, draw = [], candidates._draw_span
 
@@ -63,28 +63,36 @@ def test_later_rounds_choose_the_same_rows_from_a_shortlist(monkeypatch):
         rereads.append(thinning.number)
         return draw(thinning, start, item)
 
-    def asked():
+    def asked(name):
         rows = []
 
         def oracle(indices):
             rows.extend(indices.tolist())
+            if len(rows) == 64:
+                raise KeyboardInterrupt  # the last fit is not the point
             return np.sin(X[indices, 0]) + X[indices, 1]
 
-        labelwise.learn(X, oracle, budget=128)
+        with pytest.raises(KeyboardInterrupt):
+            labelwise.learn(X, oracle, budget=64, rounds=3, family="kernel", study=tmp_path / name)
         return sorted(rows)
 
     monkeypatch.setattr(candidates, "_draw_span", counted)
-    shortlisted = asked()
+    shortlisted = asked("shortlisted")
     assert not rereads
     monkeypatch.setattr(Thinning, "covers", lambda self, other: False)
-    assert asked() == shortlisted
+    assert asked("reread") == shortlisted
     assert max(rereads) > 1
 
 
-@pytest.mark.parametrize("sampler", ["auto", "bss"])
+@pytest.fixture(scope="module", params=["auto", "bss"])
+def first_round(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fresh") / "study"
+    return request.param, perform(select_only, folder, sampler=request.param, seed=5)
+
+
 @pytest.mark.parametrize("stored", ["without a shortlist", "for another seed"])
-def test_scores_stored_otherwise_give_the_same_rows(tmp_path, sampler, stored):
-    fresh = perform(select_only, tmp_path / "fresh", sampler=sampler, seed=5)
+def test_scores_stored_otherwise_give_the_same_rows(tmp_path, first_round, stored):
+    sampler, fresh = first_round
     perform(score_only, tmp_path / "old", seed=0 if stored == "for another seed" else 5)
     if stored == "without a shortlist":
         header, arrays = read_arrays(path := tmp_path / "old" / "scores" / "leverage.npz")
