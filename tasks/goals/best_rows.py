@@ -19,6 +19,7 @@ from labelwise.tasks.model.beliefs import past_bounds
 
 _SHOWN = 10
 _CLEAR_LEAD = 0.5  # in deviations of an estimate
+_CLEAR_CHANCE = 0.05  # rows whose chances to win are closer go by their predictions
 _MOST_RIVALS = 200
 _MOST_CHALLENGERS = 600
 
@@ -79,17 +80,14 @@ class _Ranking:
         return np.insert(np.delete(places, record), place, places[record])[:_SHOWN]
 
     def _unmeasured(self) -> tuple[list[RankedRow], Prospects | None]:
-        """The rows that a last batch would hold, and what they and the others might bring."""
+        """The rows likeliest to be better, and what one more batch or all rows might bring."""
         knowledge, progress, optimum = self.knowledge, self.knowledge.progress, self.optimum
         sizes = [len(each.rows) for each in progress.rounds] or [_SHOWN]
         batch = min(knowledge.settings.batch or int(np.median(sizes)) or 1, _MOST_CHALLENGERS)
-        count, failed = (
-            max(batch, _SHOWN),
-            sorted(progress.labels.failed.keys() - progress.labelled),
-        )
+        failed = sorted(progress.labels.failed.keys() - progress.labelled)
         excluded = progress.labelled.union(failed)
-        found = knowledge.search(optimum, label="Ranking the pool", count=count, excluded=excluded)
-        order = knowledge.ranked(optimum, found, count, failed)[:_MOST_CHALLENGERS]
+        found = knowledge.search(optimum, label="Ranking the pool", count=batch, excluded=excluded)
+        order = knowledge.ranked(optimum, found, batch, failed)[:_MOST_CHALLENGERS]
         if not len(order):
             return [], None
         Z = knowledge.pool.encoding(found.raw[order])
@@ -100,7 +98,8 @@ class _Ranking:
             Z,
             stream(knowledge.settings.seed, "contest"),
         )
-        shown = np.argsort(-optimum.expected(optimum.moments(Z[:_SHOWN])), kind="stable")
+        expected = optimum.expected(optimum.moments(Z))
+        shown = np.lexsort((-expected, -(result.wins.mean(axis=0) // _CLEAR_CHANCE)))[:_SHOWN]
         promising = self._described(found.rows[order[shown]], found.raw[order[shown]], noisy=True)
         for row, chance in zip(promising, result.wins[:, shown].mean(axis=0), strict=True):
             row.chance_better, row.pending = float(chance), row.row in progress.pending

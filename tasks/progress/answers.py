@@ -1,5 +1,7 @@
 """A study's answer in plain words."""
 
+from math import floor, inf, log10
+
 from labelwise.storage.study.answer import Answer, BestRows, Estimate, Limit, RankedRow
 from labelwise.storage.study.ledger import Cell
 
@@ -26,7 +28,7 @@ def describe_winner(best: BestRows) -> str:
     for name in best.objectives:
         values = [row.measured[name] for row in best.measured]
         spans.append(f"{name} runs from {number(min(values))} to {number(max(values))}")
-    rows = f"{len(best.measured)} row{'s' * (len(best.measured) > 1)}"
+    rows = _rows(len(best.measured))
     return f"The Pareto front{among} has {rows}, along which {' and '.join(spans)}."
 
 
@@ -48,12 +50,18 @@ def describe_prospects(best: BestRows) -> str:
 
 def describe_limit(limit: Limit, pool_rows: int) -> str:
     share = limit.share
+    rows, low, high = (round(each * pool_rows) for each in (share.value, share.low, share.high))
+    doubtful, misplaced = round(limit.in_doubt * pool_rows), round(limit.misplaced * pool_rows)
+    ends = f"{percent(share.low)} to {percent(share.high)}"
+    if percent(share.low) == percent(share.high):
+        ends = f"{low:,} to {high:,} rows"
+    spread = f" (90% interval {ends})" if low < high else ""
+    doubt = f"For {_rows(doubtful)} the chance lies between 5% and 95%" if doubtful else ""
+    errors = f"about {_rows(misplaced)} in all may be misjudged" if misplaced else ""
     unseen = " No measured row meets it yet, so a small region that does could have been missed."
     return (
-        f"{limit.condition} holds for about {percent(share.value)} of the pool, or "
-        f"{share.value * pool_rows:,.0f} rows (90% interval {percent(share.low)} to "
-        f"{percent(share.high)}). The side of {limit.in_doubt * pool_rows:,.0f} rows is in doubt, "
-        f"and about {limit.misplaced * pool_rows:,.0f} are likely put on the wrong one."
+        f"{limit.condition} holds for about {percent(share.value)} of the pool, or {_rows(rows)}"
+        f"{spread}. {doubt or 'No single row is in doubt'}{errors and ', and '}{errors}."
         f"{'' if limit.measured_meeting else unseen}"
     )
 
@@ -66,9 +74,9 @@ def row_cells(best: BestRows, row: RankedRow) -> list[tuple[str, str]]:
             cells.append((name, number(row.measured[name]) if name in row.measured else ""))
         cells.append((f"{name} estimated", interval(estimate)))
     if row.chance_to_meet is not None:
-        cells.append(("meets requirements", chance(row.chance_to_meet)))
+        cells.append(("chance to meet requirements", chance(row.chance_to_meet)))
     if row.chance_better is not None and best.requirements_met:
-        cells.append(("better", chance(row.chance_better)))
+        cells.append(("chance to be better", chance(row.chance_better)))
     if len(row.inputs) <= _MOST_INPUTS_IN_A_TABLE:
         cells += [(name, cell(value)) for name, value in row.inputs.items()]
     return cells
@@ -87,7 +95,10 @@ def cell(value: Cell) -> str:
 
 
 def interval(estimate: Estimate) -> str:
-    return f"{number(estimate.value)} ({number(estimate.low)} to {number(estimate.high)})"
+    """Rounded to two digits of the interval's width."""
+    values, width = (estimate.value, estimate.low, estimate.high), estimate.high - estimate.low
+    places = 1 - floor(log10(width)) if 0 < width < inf else 300
+    return "{} ({} to {})".format(*(number(round(each, places) + 0.0) for each in values))
 
 
 def percent(share: float) -> str:
@@ -96,6 +107,10 @@ def percent(share: float) -> str:
 
 def chance(value: float) -> str:
     return "under 1%" if value < 0.01 else "over 99%" if value > 0.99 else f"{value:.0%}"
+
+
+def _rows(count: int) -> str:
+    return f"{count:,} row{'s' * (count != 1)}"
 
 
 def _describe_luck(best: BestRows) -> str:

@@ -70,6 +70,7 @@ def test_requirements_are_met(tmp_path):
     assert all(row.measured["mass"] <= 0 for row in best.measured)
     for row in best.promising:
         assert row.chance_to_meet == pytest.approx(int(POOL["mass"][row.row] <= 0), abs=0.6)
+        assert row.chance_to_meet > 0.05
 
 
 def test_the_nearest_rows_are_shown_if_none_meets_the_requirements(tmp_path):
