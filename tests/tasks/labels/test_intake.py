@@ -105,7 +105,7 @@ def test_a_known_file_never_undoes_a_correction(tmp_path, first):
     save(known.assign(y=[1.75, 2.0]), path)
     bench.run()
     assert bench.labels(5) == [1.75 if first == "known" else 1.5]
-    assert first == "known" or "was corrected to 1.5, which stands" in bench.notices[-1]
+    assert first == "known" or "was corrected to 1.5, which stands" in " ".join(bench.notices[-2:])
 
 
 def test_a_sheet_that_caught_up_with_one_correction_does_not_undo_the_next(bench):

@@ -3,10 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-from support import command_line, make_pool, run_study, save
+from support import make_pool, run_study, save
+from typer.testing import CliRunner
 
 import labelwise
 from labelwise import InputError
+from labelwise.cli import app, intake
 from labelwise.storage.study.folder import Study
 
 POOL = make_pool().assign(key=[f"{n:05d}" for n in range(600)], note="=SUM(A1)")
@@ -14,10 +16,17 @@ ANSWERS = dict(zip(POOL["key"], POOL["y"], strict=True))
 
 
 @pytest.fixture
-def study(tmp_path):
+def study(tmp_path, monkeypatch):
+    monkeypatch.setattr(intake, "refresh_report", lambda *_: None)
     save(POOL.drop(columns="y"), tmp_path / "pool.csv")
-    run_study(tmp_path / "study", pool="pool.csv", id="key", target="y", budget=30, degree=2)
+    options = {"id": "key", "target": "y", "budget": 30, "degree": 2, "width": 1}
+    run_study(tmp_path / "study", pool="pool.csv", **options)
     return Study(tmp_path / "study")
+
+
+def label(study, *arguments):
+    words = ["label", str(study.path), *map(str, arguments)]
+    return CliRunner().invoke(app, words, catch_exceptions=False).stdout
 
 
 def sheet_of(study):
@@ -46,7 +55,7 @@ def test_labels_come_back_in_parts_reordered_and_resaved(study, tmp_path):
     sheet = filled(study)
     first = sheet[["y", "row_id"]][:10][::-1].astype({"row_id": int, "y": float})
     first.to_excel(tmp_path / "monday.xlsx", index=False)
-    assert "10 new labels" in command_line("label", study.path, tmp_path / "monday.xlsx").stdout
+    assert "10 new labels" in label(study, tmp_path / "monday.xlsx")
     assert run_study(study.path).labels.pending == len(sheet_of(study)) == 20
     rest = filled(study).assign(y=lambda frame: frame["y"].where(frame.index < 15, ""))
     rest.loc[:2, "y"] = ["0", "−3,5", "1e-9"]
@@ -86,10 +95,9 @@ def test_a_conflict_is_refused_and_a_correction_refits(study, tmp_path):
     run_study(study.path)
     before, key = labelwise.load(study.path).predict(POOL), sheet_of(study)["row_id"][0]
     other = save(pd.DataFrame({"row_id": [key], "y": [50.0]}), tmp_path / "again.csv")
-    assert (
-        "line 2: y is 50, in conflict" in command_line("label", study.path, other, expect=2).stderr
-    )
-    command_line("label", study.path, other, "--correct")
+    with pytest.raises(InputError, match="line 2: y is 50, in conflict"):
+        label(study, other)
+    label(study, other, "--correct")
     assert np.abs(labelwise.load(study.path).predict(POOL) - before).max() > 1
     run_study(study.path)
     assert values_of(study)[key] == 50, "the unedited sheet must not undo the correction"
@@ -121,7 +129,7 @@ def test_new_settings_redraw_a_sheet_that_no_one_has_answered(study):
 def test_rounds_through_sheets_give_the_model_that_an_oracle_gives(tmp_path):
     pool = POOL[["a", "b", "kind"]]
     save(pool, tmp_path / "pool.csv")
-    study, options = Study(tmp_path / "study"), {"budget": 48, "rounds": 3}
+    study, options = Study(tmp_path / "study"), {"budget": 48, "rounds": 3, "width": 1}
     status = run_study(study.path, pool="pool.csv", target="y", **options)
     while status.state == "waiting":
         sheet = pd.read_csv(study.sheet_path)

@@ -1,29 +1,27 @@
 """Whatever people do in whatever order, each label stays on its row, or the run stops and says why.
 
 A label encodes the row that it was measured for, and that row is known by its inputs alone, as it
-is in a lab. Its version counts the corrections.
+is in a lab. Its version counts the corrections. Each seed shuffles one deck of actions, so that
+even a single sequence holds them all. Set LABELWISE_SEQUENCES to try more seeds.
 """
 
 import os
+import random
 import shutil
-import tempfile
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from hypothesis import Phase, settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
-from hypothesis.stateful import run_state_machine_as_test as run_machine
 from lab_bench import POOL, Bench
 from support import save
 
 from labelwise import InputError
 from labelwise.cli import intake
 
-FRAME = POOL.assign(name=[f"S{n}" for n in POOL["sample"]])
-POSITION = {dose: row for row, dose in enumerate(FRAME["dose"])}
+FRAME = POOL[-40:].assign(name=lambda frame: "S" + frame["sample"].astype(str))
+DOSES = FRAME["dose"].tolist()
 OPTIONS = [
     {"id": "sample"},
     {"id": "name"},
@@ -35,7 +33,6 @@ OPTIONS = [
     {"features": ["dose", "heat"]},
     {"show": ["dose"]},
 ]
-picks = st.integers(0, 50)
 
 
 class Killed(BaseException):
@@ -62,140 +59,154 @@ def killed_at(count):
         yield
 
 
-class Lab(RuleBasedStateMachine):
-    template: Path
+@contextmanager
+def unless_refused(words):
+    try:
+        yield
+    except InputError as error:
+        assert words in str(error)
 
-    def __init__(self):
-        super().__init__()
-        self.bench = Bench(Path(tempfile.mkdtemp(), "lab"))
-        shutil.copytree(self.template, self.bench.folder)
-        self.study = self.bench.study
-        self.bench.run(pool="pool.xlsx")
+
+class Lab:
+    def __init__(self, folder, books, seed):
+        self.bench, self.books, self.random = Bench(folder), books, random.Random(seed)
+        self.study, self.pool = self.bench.study, shutil.copy(books / "pool.xlsx", folder)
+        columns = {"target": "y", "ignore": ["sample", "name"], "sheet": "first"}
+        self.bench.run(pool="pool.xlsx", budget=16, family="linear", **columns)
         # By row: the version that was given last, and the id that it was given under.
-        self.versions, self.ids, self.known, self.files = {}, {}, [], []
-        self.sheets, self.entries = [self.bench.sheet()], []
+        self.versions, self.ids, self.known, self.files = {}, {}, {}, []
+        self.sheets, self.entries, self.is_settled = [self.bench.sheet()], [], True
 
-    def teardown(self):
-        self.run({}, None)
-        shutil.rmtree(self.bench.folder.parent)
+    def deck(self):
+        actions = [partial(self.run, options) for options in OPTIONS]
+        actions += [self.send_a_file_again, self.withdraw, self.swap_the_pool_and_put_it_back]
+        actions += 2 * [self.send_back_an_earlier_sheet, self.correct, self.edit_the_known_file]
+        actions += 3 * [self.fill_in_the_sheet]
+        self.random.shuffle(actions)
+        return [self.fill_in_the_sheet, *actions, partial(self.run, {})]
 
-    def measured(self, line):
-        row = POSITION[float(line["dose"])]
-        self.ids.setdefault(row, line["row_id"])
+    def label(self, row):
         return row + self.versions.setdefault(row, 0) / 100
 
-    def settle(self):
-        """Run with options that are known to be sound."""
+    def measured(self, line):
+        row = DOSES.index(float(line["dose"]))
+        self.ids.setdefault(row, line["row_id"])
+        return self.label(row)
+
+    def settle(self, **options):
+        """Run to the end, and compare what would be fitted with what was measured."""
+        if self.is_settled and not options:
+            return
         try:
-            self.bench.run()
+            self.bench.run(**options)
         except InputError as error:  # a kill has left the options that would have been refused
             assert "Nothing was changed" in str(error)
-            self.bench.run(id=self.id_column, sheet="first")
+            by_name = '"id_column": "name"' in (self.study.path / "pool.json").read_text()
+            self.bench.run(id="name" * by_name, sheet="first", **options)
+        values, training = self.study.ledger.read().values, self.bench.training
+        assert values == {row: {"y": self.label(row)} for row in self.versions}
+        assert len(training.raw) == len(values)
+        assert all(
+            DOSES[int(y)] in x for x, (y,) in zip(training.raw, training.labels, strict=True)
+        )
         if self.study.sheet_path.exists():
             self.sheets.append(self.bench.sheet())
+        self.is_settled = True
 
-    @property
-    def id_column(self):
-        return (
-            "name" if '"id_column": "name"' in (self.study.path / "pool.json").read_text() else ""
-        )
-
-    def on_record(self, pick):
+    def on_record(self):
+        """One of few rows, so that the actions meet on it."""
         self.settle()
-        rows = sorted(self.versions)
-        return rows[pick % len(rows)]
+        return self.random.choice(list(self.versions)[:2])
 
-    @precondition(lambda self: self.study.sheet_path.exists())
-    @rule(pick=picks, shuffle=st.booleans())
-    def fill_in_the_sheet(self, pick, shuffle):
-        sheet = self.bench.sheet()
-        for place in sheet.index[sheet["y"] == ""][pick % 3 :: 3]:
-            sheet.loc[place, "y"] = str(self.measured(sheet.loc[place]))
-        save(sheet.sample(frac=1, random_state=pick) if shuffle else sheet, self.study.sheet_path)
-
-    @rule(pick=picks, with_inputs=st.booleans())
-    def send_back_an_earlier_sheet(self, pick, with_inputs):
+    def run(self, options):
+        count = self.random.choice([self.random.randrange(20), 10**9])
+        with killed_at(count), unless_refused("Nothing was changed"):
+            self.bench.run(**options)
+        self.is_settled = False
         self.settle()
-        sheet = self.sheets[pick % len(self.sheets)][pick % 4 :: 4]
+
+    def fill_in_the_sheet(self):
+        if self.study.sheet_path.exists():
+            sheet, self.is_settled = self.bench.sheet(), False
+            for place in sheet.index[sheet["y"] == ""][::4]:
+                sheet.loc[place, "y"] = str(self.measured(sheet.loc[place]))
+            save(sheet.sample(frac=1, random_state=len(self.ids)), self.study.sheet_path)
+
+    def send(self, path, mode="add"):
+        """The first try is killed."""
+        with killed_at(self.random.randrange(4)):
+            intake.change_labels(self.study.path, [path], [], {}, mode)
+        intake.change_labels(self.study.path, [path], [], {}, mode)
+        self.is_settled = False
+
+    def send_back_an_earlier_sheet(self):
+        self.settle()
+        sheet = self.random.choice(self.sheets)[self.random.randrange(5) :: 5]
         sheet = sheet.assign(y=[self.measured(line) for _, line in sheet.iterrows()])
         path = self.bench.folder / f"sent-{len(self.files)}.csv"
-        self.files.append(save(sheet if with_inputs else sheet[["row_id", "y"]], path))
-        intake.change_labels(self.study.path, [path], [], {}, "add")
+        self.files.append(save(self.random.choice([sheet, sheet[["row_id", "y"]]]), path))
+        self.send(path)
 
-    @precondition(lambda self: self.files)
-    @rule(pick=picks)
-    def send_a_file_again(self, pick):
+    def send_a_file_again(self):
         self.settle()
-        try:
-            intake.change_labels(
-                self.study.path, [self.files[pick % len(self.files)]], [], {}, "add"
-            )
-        except InputError as error:
-            assert "in conflict" in str(error)
+        for path in self.files[:1]:
+            with unless_refused("in conflict"):
+                self.send(path)
 
-    @precondition(lambda self: self.versions)
-    @rule(pick=picks, withdraw=st.booleans())
-    def correct(self, pick, withdraw):
-        row = self.on_record(pick)
-        if withdraw:
-            self.bench.label(withdraw=[self.ids[row]])
-            self.settle()
+    def measure_again(self, row, mode):
         self.versions[row] += 1
-        line = f"{self.ids[row]},{row + self.versions[row] / 100}"
-        self.bench.label(line, mode="add" if withdraw else "correct", name="corrections.csv")
+        line = pd.DataFrame({"row_id": [self.ids[row]], "y": [self.label(row)]})
+        self.send(save(line, self.bench.folder / "corrections.csv"), mode)
 
-    @precondition(lambda self: self.versions)
-    @rule(pick=picks)
-    def edit_the_known_file(self, pick):
-        row = self.on_record(pick)
-        if row not in [each for each, _ in self.known]:
-            self.known.append((row, row + self.versions[row] / 100))
-        rows, labels = zip(*self.known, strict=True)
-        save(FRAME.iloc[list(rows), 1:4].assign(y=labels), self.bench.folder / "known.csv")
-        self.bench.run(known="known.csv")
+    def correct(self):
+        self.measure_again(self.on_record(), "correct")
 
-    @rule()
-    def swap_the_pool_and_put_it_back(self):
+    def withdraw(self):
+        row = self.on_record()
+        self.bench.label(withdraw=[self.ids[row]])
+        version, self.is_settled = self.versions.pop(row), False
         self.settle()
-        write_pool(self.bench.folder, FRAME[::-1])
+        self.versions = {row: version} | self.versions
+        self.measure_again(row, "add")
+
+    def edit_the_known_file(self):
+        """It keeps the values that it was first given, whatever has been corrected since."""
+        self.on_record()
+        for row in list(self.versions)[: len(self.known) + 2]:
+            self.known.setdefault(row, self.label(row))
+        known = FRAME.iloc[list(self.known), 1:4].assign(y=list(self.known.values()))
+        save(known, self.bench.folder / "known.csv")
+        self.settle(known="known.csv")
+
+    def swap_the_pool_and_put_it_back(self):
+        shutil.copy(self.books / "swapped.xlsx", self.pool)
         with pytest.raises(InputError, match="pool has changed"):
             self.bench.run()
-        shutil.copy(self.template / "pool.xlsx", self.bench.folder)
+        shutil.copy(self.books / "pool.xlsx", self.pool)
 
-    @rule(options=st.sampled_from(OPTIONS), kill=st.none() | st.integers(0, 30))
-    def run(self, options, kill):
-        with killed_at(10**9 if kill is None else kill):
-            try:
-                self.bench.run(**options)
-            except InputError as error:
-                assert "Nothing was changed" in str(error)
-        self.settle()
-        values = self.study.ledger.read().values
-        assert values == {row: {"y": row + n / 100} for row, n in self.versions.items()}
-
-    @invariant()
-    def no_label_is_lost_or_on_another_row(self):
+    def check_the_ledger(self):
         entries = list(self.bench.study.ledger.read().entries)
         assert entries[: len(self.entries)] == self.entries
         assert all(int(entry.values["y"]) == entry.row for entry in entries if entry.values)
         self.entries = entries
 
 
-def write_pool(folder, first):
-    with pd.ExcelWriter(folder / "pool.xlsx") as book:
-        first.to_excel(book, sheet_name="first", index=False)
-        FRAME[::-1].to_excel(book, sheet_name="reversed", index=False)
+@pytest.fixture(scope="module")
+def books(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("books")
+    for name, first in {"pool.xlsx": FRAME, "swapped.xlsx": FRAME[::-1]}.items():
+        with pd.ExcelWriter(folder / name) as book:
+            first.to_excel(book, sheet_name="first", index=False)
+            FRAME[::-1].to_excel(book, sheet_name="reversed", index=False)
+    return folder
 
 
 @pytest.mark.slow
-def test_any_sequence_leaves_every_label_on_its_row(tmp_path, monkeypatch):
+@pytest.mark.parametrize("seed", range(int(os.environ.get("LABELWISE_SEQUENCES", 2))))
+def test_any_sequence_leaves_every_label_on_its_row(tmp_path, monkeypatch, books, seed):
     monkeypatch.setattr(intake, "refresh_report", lambda *_: None)
-    monkeypatch.setattr(Lab, "template", tmp_path, raising=False)
-    write_pool(tmp_path, FRAME)
-    columns = {"target": "y", "ignore": ["sample", "name"], "sheet": "first"}
-    Bench(tmp_path).run(pool="pool.xlsx", budget=16, family="linear", **columns)
-    examples = int(os.environ.get("LABELWISE_SEQUENCES", 8))
-    run_machine(
-        Lab,
-        settings=settings(max_examples=examples, stateful_step_count=14, phases=[Phase.generate]),
-    )
+    lab = Lab(tmp_path, books, seed)
+    for act in lab.deck():
+        print(act)
+        act()
+        lab.check_the_ledger()
