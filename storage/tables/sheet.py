@@ -128,10 +128,12 @@ def read_sheet(
     id_column: str | None = None,
     options: ReadOptions = DETECT,
     rules: LabelRules | None = None,
+    former: Collection[str] = (),
 ) -> Sheet:
     """Read the labels in a sheet. `resolve` gives the pool positions of the ids it knows.
 
-    A line with a problem gives no entry, and the other lines are still returned.
+    A line with a problem gives no entry, and the other lines are still returned. A sheet that
+    has only `former` targets gives none.
     """
     problems: list[str] = []
     table = _open_sheet(Path(path), targets, id_column, options, problems)
@@ -142,6 +144,8 @@ def read_sheet(
         for target in targets
         if (found := label_columns(table, _column(table, target) or target, rules.kind(target)))
     }
+    if not columns and any(_column(table, name) for name in former):
+        return Sheet([], [])
     if not columns:
         raise InputError(
             f"{table.name} has no column {' or '.join(map(repr, targets))} to take labels from. "

@@ -31,6 +31,8 @@ def resolver(study: Study, pool: Pool) -> Callable[[list[str]], dict[str, int]]:
 def read_filled(
     study: Study, settings: Settings, pool: Pool, path: Path, options: ReadOptions
 ) -> Sheet:
+    # The study's own sheet may have gone out for a target that has since been dropped.
+    is_own = study.path in path.parents[:2] and path.name.startswith(study.sheet_path.stem)
     return read_sheet(
         path,
         targets=settings.target,
@@ -38,6 +40,7 @@ def read_filled(
         id_column=pool.record.id_column,
         options=options,
         rules=label_rules(settings),
+        former=set().union(*study.ledger.read().values.values()) if is_own else (),
     )
 
 

@@ -60,8 +60,8 @@ class Intake:
     def raise_problems(self) -> None:
         if self.problems:
             raise InputError(
-                f"{len(self.problems):,} line(s) were not taken in; the others were, and the file "
-                "is as you left it.\n" + "\n".join(_first(self.problems, _SHOWN_PROBLEMS))
+                f"{len(self.problems):,} line(s) or file(s) were not taken in; the others were, "
+                "and no file was changed.\n" + "\n".join(_first(self.problems, _SHOWN_PROBLEMS))
             )
 
 

@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 from lab_bench import POOL, TRUTH, Bench
 from support import save
 
@@ -194,3 +195,21 @@ def test_exported_labels_are_read_back_whole(bench, tmp_path, ending):
 
     assert points(other.training) == points(old)
     assert len(other.study.ledger.read().outside) == 1
+
+
+def test_the_sheet_of_a_dropped_target_makes_way_for_the_new_one(bench):
+    bench.hand_in(bench.filled())
+    bench.run(target=["y", "z"])
+    assert len(bench.run(target="z").pending) == 12
+    assert list(bench.sheet())[-2:] == ["solvent", "z"]
+    assert are_right(bench, 12)
+
+
+def test_a_packed_zarr_array_is_learned_in_its_own_units(tmp_path):
+    values = POOL[["heat", "dose"]].to_numpy().round(2)
+    stored = ((values - 50) * 100).round().astype(np.int16)
+    zarr.save_array(
+        tmp_path / "x.zarr", stored, attributes={"scale_factor": 0.01, "add_offset": 50}
+    )
+    model = labelwise.learn(tmp_path / "x.zarr", values[:, 1].take, budget=9, degree=1, width=1)
+    np.testing.assert_allclose(model.predict(values), values[:, 1], atol=1e-9)
