@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs, so that --help and status are quick."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -70,6 +72,7 @@ def _exit_on_lost_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
 def main() -> None:
     """Exit with 2 for bad input and 1 for any other foreseen failure, with no traceback."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    atexit.register(gc.freeze)  # or Python spends most of a second searching modules for garbage
     sys.unraisablehook = _exit_on_lost_interrupt
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):

@@ -20,6 +20,11 @@ from labelwise.tasks.runtime.guard import Guarded, describe_exit
 HOST = "127.0.0.1"
 _START_SECONDS = 600.0  # a first start with no bytecode on a busy machine takes minutes
 _STOP_SECONDS = 15.0
+# `python -m prefect`, less the seconds that Python would spend searching its modules for garbage.
+_PREFECT = (
+    "import atexit, gc, runpy; gc.set_threshold(10_000); atexit.register(gc.freeze); "
+    "runpy.run_module('prefect', run_name='__main__', alter_sys=True)"
+)
 # Settings of the server, less their prefix PREFECT_SERVER_.
 _TEMPORARY = {
     "UI_ENABLED": "false",
@@ -114,7 +119,7 @@ def _server(port: int, home: Path, settings: dict[str, str]) -> Iterator[Callabl
     env = {name: value for name, value in defaults.items() if name not in chosen} | dict(os.environ)
     env |= {f"PREFECT_SERVER_{name}": value for name, value in settings.items()}
     env["PREFECT_API_URL"] = f"http://{HOST}:{port}/api"
-    command = [sys.executable, "-P", "-m", "prefect", "--no-prompt", "server", "start"]
+    command = [sys.executable, "-P", "-c", _PREFECT, "--no-prompt", "server", "start"]
     command += ["--host", HOST, "--port", str(port), "--keep-alive-timeout", "60"]
 
     def wait() -> None:

@@ -15,7 +15,11 @@ from labelwise.numerics.analysis.rmse import (
     optimism,
     root_mean_square,
 )
-from labelwise.numerics.analysis.stopping import nearly_all_alike, unlike_the_rest
+from labelwise.numerics.analysis.stopping import (
+    AS_BAD_AS_THE_MEAN,
+    nearly_all_alike,
+    unlike_the_rest,
+)
 from labelwise.numerics.analysis.support import Support
 from labelwise.numerics.arrays import Bools, Floats
 from labelwise.numerics.features.target_scale import AS_GIVEN, TargetScale, spans_decades
@@ -24,7 +28,6 @@ from labelwise.numerics.models.residuals import residual_sizes
 
 LEVEL = 0.9
 FEWEST_LABELS = 12
-AS_BAD_AS_THE_MEAN = 0.95
 
 _FEWEST_UNLIKE = 3
 _FEWEST_EFFECTIVE = 5

@@ -5,6 +5,7 @@ import numpy as np
 from labelwise.numerics.arrays import Floats
 
 FEWEST_TO_STOP = 30
+AS_BAD_AS_THE_MEAN = 0.95
 
 _FEWEST_UNLIKE = 10
 # So many labels miss a twentieth of the pool less than once in a hundred studies.

@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 from math import hypot
 
-from labelwise.numerics.analysis.assessment import AS_BAD_AS_THE_MEAN
-from labelwise.numerics.analysis.stopping import can_vouch
+from labelwise.numerics.analysis.stopping import AS_BAD_AS_THE_MEAN, can_vouch
 from labelwise.storage.study.kind_outcomes import KindOutcome
 from labelwise.storage.study.outcome import ErrorEstimate, TargetOutcome
 
