@@ -199,7 +199,9 @@ async function busily(action) {
   } catch (error) {
     trouble("answer", error.message);
   }
-  await refresh();
+  // A row that is already on the screen takes keys at once.
+  const refreshed = refresh();
+  if (!shown) await refreshed;
   isBusy = false;
 }
 
