@@ -27,6 +27,22 @@ with lasting_server(0) as api:
 """
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The tests that need Prefect are slow. They go first, and to one worker with one server."""
+
+    def needs_prefect(item):
+        return not {"prefect_server", "migrated_home"}.isdisjoint(item.fixturenames)
+
+    for item in items:
+        if needs_prefect(item):
+            item.add_marker(pytest.mark.slow)
+        item.add_marker(
+            pytest.mark.xdist_group("prefect" if needs_prefect(item) else item.path.stem)
+        )
+    items.sort(key=lambda item: (not needs_prefect(item), not item.get_closest_marker("slow")))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_home(tmp_path_factory):
     """Keep the suite away from the developer's own Prefect profile and servers."""
@@ -51,9 +67,8 @@ def empty_database(pytestconfig, tmp_path_factory):
 def prefect_server(private_home, empty_database):
     """The API address of a real server, which `labelwise run` finds as it would `serve`'s."""
     command = [sys.executable, "-c", HOLD_A_SERVER]
-    with FileLock(f"{empty_database}.lock") as first:
+    with FileLock(f"{empty_database}.lock"):
         if empty_database.exists():
-            first.release()
             install(empty_database, private_home)
         holder = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         url = holder.stdout.readline().decode().strip()

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import warm_start
 
 from labelwise.storage.study.folder import Study
 from labelwise.storage.study.settings import anchored
@@ -93,11 +95,21 @@ def run_study(folder, monitor=None, **options):
     return status_of(study)
 
 
-def command_line(*arguments, expect=0, **popen):
-    """Run the real program. Tests that use `run` or `demo` need the prefect_server fixture."""
-    done = subprocess.run(
-        [*LABELWISE, *map(str, arguments)], capture_output=True, text=True, timeout=600, **popen
-    )
+def command_line(*arguments, expect=0, cwd=".", env=None):
+    """Run the real program. Tests that use `run` or `demo` need the prefect_server fixture.
+
+    It starts afresh if it is given an `env`, and otherwise with its imports done.
+    """
+    if env:
+        command = [*LABELWISE, *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=env)
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            streams = Path(folder, "out"), Path(folder, "err")
+            process = warm_start.start(*arguments, cwd=cwd, streams=streams)
+            process.join(600)
+            texts = (stream.read_text() for stream in streams)
+            done = subprocess.CompletedProcess(arguments, process.exitcode, *texts)
     assert done.returncode == expect, done.stdout + done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     return done
@@ -107,5 +119,5 @@ def wait_until(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.01)
+        time.sleep(0.02)
     return result

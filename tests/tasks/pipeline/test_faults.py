@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
-from support import LABELWISE, ROOT, command_line, make_pool, run_study, save, wait_until
+import warm_start
+from support import ROOT, command_line, make_pool, run_study, save, wait_until
 
 import labelwise
 from labelwise.storage.study.folder import Study
@@ -35,8 +36,7 @@ def flags(options):
 
 
 def start(folder, *arguments):
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    return subprocess.Popen([*LABELWISE, "run", "study", *arguments], cwd=folder, **quiet)
+    return warm_start.start("run", "study", *arguments, cwd=folder)
 
 
 def calls(folder):
@@ -53,8 +53,9 @@ def is_gone(process):
 
 def end(run, how):
     children = psutil.Process(run.pid).children(recursive=True)
-    run.send_signal(how)
-    run.wait(60)
+    os.kill(run.pid, how)
+    run.join(60)
+    assert run.exitcode is not None
     wait_until(lambda: all(map(is_gone, children)), 30)
 
 
@@ -138,4 +139,4 @@ def test_a_full_disk_harms_no_label(tmp_path):
     assert full.stderr.startswith("The disk is full"), full.stderr
     assert 20 < len(study.ledger.read().values) < 40
     assert run_study(study.path).labels.have == 40
-    assert len(calls(tmp_path)) == 41
+    assert len(calls(tmp_path)) == 40
