@@ -42,7 +42,8 @@ class DashboardMonitor(ConsoleMonitor):
         super().__init__()
         self._study, self._key, self._run = study, study_key(study), UUID(flow_run.id)
         self._log = get_run_logger()
-        self._context = copy_context()
+        with temporary_settings({"client.max_retries": 0}):  # slow, so not for each request
+            self._context = copy_context()
         self._client = get_client(httpx_settings={"timeout": ANSWER_SECONDS}, sync_client=True)
         self._sender = ThreadPoolExecutor(1)
         self._quiet_until = 0.0
@@ -157,8 +158,7 @@ class DashboardMonitor(ConsoleMonitor):
         if time.monotonic() < self._quiet_until:
             return
         try:
-            with temporary_settings({"client.max_retries": 0}):
-                request()
+            request()
         except httpx.TimeoutException:
             self._quiet_until = time.monotonic() + _QUIET_SECONDS
         except Exception as error:
