@@ -15,6 +15,7 @@ from labelwise.storage.kinds.base import Label, LabelError, TargetKind, plain
 # As the user gave it, so that predictions come back in the same type.
 ClassValue = bool | int | float | str
 MOST_CLASSES = 200
+UNKNOWN_CLASS = "is not one of the classes"
 
 _UNSEEN = re.compile(r"[\s_\x00\u200b\ufeff]+")
 _WHOLE = re.compile(r"(-?\d+)[.,]0+")
@@ -57,10 +58,10 @@ class Classes(TargetKind):
         for spelling in (text, text.strip().strip("'\""), *number):
             if (place := self._places.get(_key(spelling))) is not None:
                 return self.names[place]
-        if not _key(text):
+        if _key(text) in ("", "nan"):
             return None
         advice = suggest(text, self.names)
-        raise LabelError("is not one of the classes", f"{advice} Add a new class to --classes.")
+        raise LabelError(UNKNOWN_CLASS, f"{advice} Add a new class to --classes.")
 
     def as_number(self, label: Label) -> float:
         """The class's place in the list."""

@@ -5,7 +5,8 @@ from contextlib import closing
 from itertools import takewhile
 from typing import Any
 
-from labelwise.numerics.errors import LabelwiseError
+from labelwise.numerics.errors import InputError, LabelwiseError
+from labelwise.storage.kinds.classes import UNKNOWN_CLASS
 from labelwise.storage.pool.stored import Pool
 from labelwise.storage.study.entries import is_too_large
 from labelwise.storage.study.folder import Study
@@ -23,11 +24,17 @@ _BROKEN_AT_START, _BROKEN_LATER = 12, 40
 def collect_labels(
     source: LabelSource, pool: Pool, progress: Progress, study: Study, monitor: Monitor
 ) -> None:
-    """Rows that the source does not answer stay pending."""
+    """Rows that the source does not answer stay pending, as do those of an unknown class.
+
+    As failures, they would steer the study away from that class once it is added.
+    """
     failures: list[Entry] = []
+    unknown: list[Entry] = []
     with closing(source.request(pool, progress.pending)) as batches:
         for answers in batches:
             entries = _entries(answers, progress, source.name)
+            unknown += [entry for entry in entries if UNKNOWN_CLASS in _cause(entry)]
+            entries = [each for each in entries if each.kind == "label" or each not in unknown]
             save_or_keep(study, entries)
             if failed := [entry for entry in entries if entry.kind == "failed"]:
                 failures += failed
@@ -35,6 +42,11 @@ def collect_labels(
     if failures:
         first = min(failures, key=lambda entry: entry.row or 0)
         monitor.event("labels-failed", failed=len(failures), cause=_cause(first))
+    if unknown:
+        lines = [f"For row {entry.row_id}, {_cause(entry)}" for entry in unknown[:10]]
+        lines += [f"… and {len(unknown) - 10:,} more."] * (len(unknown) > 10)
+        advice = "The other labels are recorded. For a row that cannot be labelled, answer NaN."
+        raise InputError("\n".join([*lines, advice]))
 
 
 def _cause(entry: Entry) -> str:

@@ -14,7 +14,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from labelwise.tasks.labels.calls.answers import CallFailed, labels_from_output
+from labelwise.storage.kinds import Kinds, Label, kinds_to_json
+from labelwise.tasks.labels.calls.answers import CUT, CallFailed, labels_from_output
 from labelwise.tasks.runtime.guard import Guarded, describe_exit
 
 KEPT_BYTES = 1 << 16
@@ -52,7 +53,7 @@ class Tail:
             body = self._kept.rstrip()
             blank = self._kept[len(body) :]
             gap = b"\n" if b"\n" in blank else blank[-1:]
-            cut = "…".encode() if len(body) > KEPT_BYTES else b""
+            cut = CUT.encode() if len(body) > KEPT_BYTES else b""
             self._kept = cut + body[-KEPT_BYTES:] + gap
 
     def text(self) -> str:
@@ -110,11 +111,11 @@ def _start(argv: Sequence[str], workdir: str, **streams: Any) -> Guarded:
 def run_command(
     argv: Sequence[str],
     *,
-    targets: Sequence[str],
+    kinds: Kinds,
     workdir: str,
     timeout: float | None,
     abandoned: Callable[[], bool],
-) -> dict[str, float]:
+) -> dict[str, Label]:
     """The labels that one run of a simulator prints, or CallFailed."""
     output, errors = Tail(), Tail()
     with _start(argv, workdir, stderr=subprocess.PIPE) as program:
@@ -126,7 +127,7 @@ def run_command(
             _read_until(lambda: False, sinks, program, timeout=timeout, abandoned=abandoned)
             if program.process.returncode:
                 raise CallFailed(describe_exit(program.process.returncode))
-            return labels_from_output(output.text(), targets)
+            return labels_from_output(output.text(), kinds)
         except (CallFailed, TimeoutError) as cause:
             raise failure_with(cause, errors if errors.text().strip() else output) from None
 
@@ -160,7 +161,7 @@ class OracleProcess:
         oracle: str,
         *,
         columns: Collection[str],
-        targets: Sequence[str],
+        kinds: Kinds,
         workdir: str,
         timeout: float | None,
         abandoned: Callable[[], bool],
@@ -174,7 +175,7 @@ class OracleProcess:
             self._program = _start(argv, workdir, stdin=far_end.fileno(), stderr=subprocess.STDOUT)
             on_failure.callback(self._program.stop)
             far_end.close()
-            setup = {"columns": list(columns), "targets": list(targets), "workdir": "."}
+            setup = {"columns": list(columns), "kinds": kinds_to_json(kinds), "workdir": "."}
             patience = timeout and max(timeout, LEAST_IMPORT_SECONDS)
             try:
                 self.ask({"oracle": oracle, **setup}, timeout=patience, abandoned=abandoned)
@@ -192,7 +193,7 @@ class OracleProcess:
 
     def ask(
         self, message: Mapping[str, Any], *, timeout: float | None, abandoned: Callable[[], bool]
-    ) -> dict[str, float]:
+    ) -> dict[str, Label]:
         """Send one message and return the reply's labels. A timeout ends the process."""
         received, output = bytearray(), Tail()
         with contextlib.suppress(ConnectionError):  # its death is reported below

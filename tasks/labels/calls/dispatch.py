@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from labelwise.numerics.errors import InputError, LabelwiseError
-from labelwise.storage.kinds import Label
+from labelwise.storage.kinds import Kinds, Label
+from labelwise.storage.kinds.classes import UNKNOWN_CLASS
 from labelwise.tasks.labels.calls.answers import CallFailed
 from labelwise.tasks.labels.calls.attempts import (
     Abandoned,
@@ -69,7 +70,7 @@ class Caller:
 
     command: str | None
     oracle: str | None
-    targets: tuple[str, ...]
+    kinds: Kinds
     workdir: str
     timeout: float | None
     retries: int
@@ -127,7 +128,7 @@ def _start_oracle(
     return OracleProcess(
         str(caller.oracle),
         columns=columns,
-        targets=caller.targets,
+        kinds=caller.kinds,
         workdir=caller.workdir,
         timeout=caller.timeout,
         abandoned=abandoned,
@@ -160,7 +161,7 @@ class _Runner:
                 except CallFailed as failure:
                     # Lone surrogates could not be stored.
                     labels, error = {}, str(failure).encode(errors="replace").decode()
-                if labels or attempt > self._caller.retries:
+                if labels or attempt > self._caller.retries or UNKNOWN_CLASS in str(error):
                     break
         return Outcome(request.row, labels, error, attempt, time.monotonic() - started)
 
@@ -202,7 +203,7 @@ class _Runner:
         if self._command is not None:
             return run_command(
                 self._command.fill(request.fields),
-                targets=caller.targets,
+                kinds=caller.kinds,
                 workdir=caller.workdir,
                 timeout=caller.timeout,
                 abandoned=abandoned,

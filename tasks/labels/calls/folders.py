@@ -11,6 +11,7 @@ from pathlib import Path
 
 from labelwise.numerics.errors import InputError
 from labelwise.storage.kinds import Kinds, Label
+from labelwise.storage.kinds.classes import UNKNOWN_CLASS
 from labelwise.tasks.labels.calls.answers import CallFailed, labels_from_output
 from labelwise.tasks.labels.calls.attempts import Tail, failure_with
 from labelwise.tasks.labels.calls.command import Command, parse_command
@@ -92,12 +93,12 @@ class Folders:
                 labels[target] = reading.label(folder, self.kinds[target])
             except CallFailed as cause:
                 causes.append(str(cause))
-        if printed := [target for target in self.kinds if target not in readings]:
+        if printed := {name: kind for name, kind in self.kinds.items() if name not in readings}:
             try:
                 labels |= labels_from_output(Tail.of(folder / STDOUT).text(), printed)
             except CallFailed as cause:
                 causes.append(str(cause))
-        if not labels:
+        if not labels or any(UNKNOWN_CLASS in cause for cause in causes):
             raise failure_in(folder, "; ".join(causes))
         return labels
 

@@ -14,6 +14,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from labelwise.numerics.errors import InputError, suggest
+from labelwise.storage.kinds import Kinds, kinds_from_json
 from labelwise.tasks.labels.calls.answers import CallFailed, labels_from_answer
 from labelwise.tasks.runtime.functions import load_function
 
@@ -83,14 +84,14 @@ def _with_columns(
     return call
 
 
-def _reply(call: RowCall, request: dict[str, Any], targets: Sequence[str]) -> dict[str, Any]:
+def _reply(call: RowCall, request: dict[str, Any], kinds: Kinds) -> dict[str, Any]:
     try:
         answer = call(request["row"], request["values"])
         if inspect.iscoroutine(answer):
             import asyncio
 
             answer = asyncio.run(answer)
-        return {"labels": labels_from_answer(answer, targets)}
+        return {"labels": labels_from_answer(answer, kinds)}
     except CallFailed as failure:
         return {"error": f"the oracle's answer {failure}"}
     except Exception as error:
@@ -118,7 +119,7 @@ def main() -> None:
         return
     send({"labels": {}})
     for request in messages:
-        send(_reply(call, request, setup["targets"]))
+        send(_reply(call, request, kinds_from_json(setup["kinds"])))
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ class Reading:
             label = kind.from_matches(found) if self.pattern else kind.from_output(text)
             fault = "is no label"
         except LabelError as error:
-            label, fault = None, error.fault
+            label, fault = None, str(error)
         if label is None:
             raise CallFailed(f"{self.target} in {self.file}, {found[-1][:200]!r}, {fault}")
         return label

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from labelwise.numerics.arrays import Ints
 from labelwise.numerics.errors import InputError
-from labelwise.storage.kinds import Classes, Curve, LabelError, Number
+from labelwise.storage.kinds import Curve, LabelError, Number
 from labelwise.storage.kinds.base import plain
 from labelwise.storage.pool.record import PoolRecord
 from labelwise.storage.pool.stored import Pool
@@ -49,19 +49,13 @@ class Function:
             vars(error).update(rows=list(rows), answer=answer)
             error.add_note("Its answer is kept in this error's `rows` and `answer`.")
             raise
-        answers, unknown = [], []
+        answers = []
         for place, row in enumerate(rows):
             labels, faults = self._labels({name: cells[place] for name, cells in columns.items()})
-            wrong = [faults[name] for name in faults if isinstance(self.rules.kind(name), Classes)]
-            unknown += [f"For row {row}, {fault}" for fault in wrong]
-            cause = next(
-                iter(faults.values()), None if labels else "the oracle gave no value for it"
-            )
-            if labels or not wrong:
-                answers += [Answer(row, each, cause) for each in labels or [{}]]
+            lack = None if labels else "the oracle gave no value for it"
+            cause = "; ".join(faults.values()) or lack
+            answers += [Answer(row, each, cause) for each in labels or [{}]]
         yield answers
-        if unknown:
-            raise InputError("\n".join([*unknown[:20], "The other labels are recorded."]))
 
     def _labels(self, cells: dict[str, Any]) -> tuple[list[dict[str, Measured]], dict[str, str]]:
         """A row's replicates, and the fault in each target's cell that is no label."""

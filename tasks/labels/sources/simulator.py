@@ -84,6 +84,4 @@ class Simulator:
     def _caller(self) -> Caller:
         options = self.settings.model_dump(include={"command", "oracle", "timeout", "retries"})
         folders = self.folders if self.folders.runs_inside else None
-        return Caller(
-            targets=self.settings.target, workdir=self.workdir, folders=folders, **options
-        )
+        return Caller(kinds=self.settings.kinds, workdir=self.workdir, folders=folders, **options)

@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 from labelwise.numerics.errors import InputError
+from labelwise.storage.kinds import Number
 from labelwise.tasks.labels.calls import attempts
 from labelwise.tasks.labels.calls.answers import CallFailed, labels_from_output
 from labelwise.tasks.labels.calls.attempts import KEPT_BYTES, Tail
@@ -59,7 +60,7 @@ def client():
 
 
 def make(folder, *, command=None, oracle=None, targets=("y",), timeout=None, retries=0):
-    return Caller(command, oracle, targets, str(folder), timeout, retries)
+    return Caller(command, oracle, dict.fromkeys(targets, Number()), str(folder), timeout, retries)
 
 
 def rows(count):
@@ -153,15 +154,15 @@ def test_braces_around_a_placeholder():
     ids=lambda value: ascii(value)[:24],
 )
 def test_the_label_is_the_last_line(output, targets, labels):
-    tail = Tail()
+    tail, kinds = Tail(), dict.fromkeys(targets, Number())
     for start in range(0, len(output), 4096):
         tail.add(output[start : start + 4096])
     assert len(tail.text()) < 5 * KEPT_BYTES
     if labels is None:
         with pytest.raises(CallFailed):
-            labels_from_output(tail.text(), targets)
+            labels_from_output(tail.text(), kinds)
     else:
-        assert labels_from_output(tail.text(), targets) == labels
+        assert labels_from_output(tail.text(), kinds) == labels
 
 
 def test_failures_are_retried_and_keep_their_error_output(folder):
@@ -223,6 +224,7 @@ def test_nothing_outlives_a_killed_run(folder, client, source, number, on_dask):
     cluster = f"__import__('distributed').Client({client.scheduler.address!r})" if on_dask else None
     script = f"""
         import signal
+        from labelwise.storage.kinds import Number
         from labelwise.tasks.labels.calls.dispatch import Caller
         from labelwise.tasks.labels.calls.dispatch import Request
         from labelwise.tasks.labels.calls.dispatch import call_all
