@@ -1,21 +1,18 @@
 """What `labelwise run` shows in a real Prefect server, and that it does not depend on one."""
 
 import contextlib
-import multiprocessing
 import os
 import re
 import signal
 import socket
-import subprocess
 import threading
-from concurrent.futures import ProcessPoolExecutor
 from itertools import pairwise
 
 import httpx
 import pytest
+import warm_start
 from dashboard_client import GATED, Api, cells, rendered
-from repeated_runs import run_main
-from support import LABELWISE, make_pool, save, wait_until
+from support import command_line, make_pool, save, wait_until
 
 from labelwise.flows.dashboard.artifacts import study_key, table, text
 from labelwise.storage.study.folder import Study
@@ -29,35 +26,20 @@ def api(prefect_server):
     return Api(prefect_server)
 
 
-@pytest.fixture
-def command_line(prefect_server):
-    """Runs the program again and again in one process, since imports take most of a run's time."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-
-        def run(*arguments, expect=0):
-            code, errors = process.submit(run_main, list(map(str, arguments))).result(600)
-            assert code == expect and "Traceback" not in errors, errors
-            return errors
-
-        yield run
-
-
 @contextlib.contextmanager
-def gated_run(folder, **environment):
+def gated_run(folder):
+    """The run, and a function that waits for its end and gives what it wrote to stderr."""
     save(make_pool(), folder / "pool.csv")
     options = ["--pool", "pool.csv", "--target", "y", "--budget", "12", "--family", "linear"]
-    with subprocess.Popen(
-        [*LABELWISE, "run", "study", *options, "--command", GATED],
-        cwd=folder,
-        env=os.environ | environment,
-        stderr=subprocess.PIPE,
-        text=True,
-    ) as run:
-        try:
-            wait_until(lambda: (folder / "called").exists() or run.poll() is not None)
-            yield run
-        finally:
-            run.kill()
+    options += ["--width", "1", "--command", GATED]
+    run = warm_start.start(
+        "run", "study", *options, cwd=folder, streams=(os.devnull, folder / "err")
+    )
+    try:
+        wait_until(lambda: (folder / "called").exists() or not run.is_alive())
+        yield run, lambda: run.join(120) or (folder / "err").read_text()
+    finally:
+        run.kill()
 
 
 @contextlib.contextmanager
@@ -105,12 +87,12 @@ def test_keys_are_plain_and_tell_folders_apart(tmp_path):
     assert len(keys) == 4 and all(re.fullmatch("[a-z0-9][a-z0-9-]{6,50}", key) for key in keys)
 
 
-def test_a_run_shows_its_stages_artifacts_and_events(api, tmp_path, command_line):
+def test_a_run_shows_its_stages_artifacts_and_events(api, tmp_path):
     study, frame = tmp_path / "trial {1} <é> & 5%", make_pool().rename(columns={"a": AWKWARD})
     frame.loc[::5, "y"] = None
     pool = save(frame.assign(constant=1), tmp_path / "pool.parquet")
     options = ["--pool", pool, "--labels", pool, "--target", "y", "--family", "linear"]
-    command_line("run", study, *options, "--budget", 40, "--sampler", "bss")
+    command_line("run", study, *options, "--budget", 40, "--sampler", "bss", "--width", 1)
     status, (run,) = status_of(Study(study)), api.runs(study)
     assert (run["name"], run["state_name"]) == (study.name, "Completed")
     assert run["parameters"] == {"study": str(study)} and (study / "report.html").is_file()
@@ -127,10 +109,10 @@ def test_a_run_shows_its_stages_artifacts_and_events(api, tmp_path, command_line
     # A run with nothing new, whose report cannot be written; then one with bad input.
     (study / "report.html").unlink()
     (study / "report.html").mkdir()
-    assert "The report was not written" in command_line("run", study)
+    assert "The report was not written" in command_line("run", study).stderr
     (study / "report.html").rmdir()
     save(frame.assign(constant=1).iloc[:500], pool)
-    refusal = command_line("run", study, expect=2).splitlines()[-1]
+    refusal = command_line("run", study, expect=2).stderr.splitlines()[-1]
     _, idle, refused = api.runs(study)
     assert idle["state_name"] == "Completed" and "Nothing new" in idle["state"]["message"]
     assert refused["state_name"] == "Failed" and refusal == f"Error: {refused['state']['message']}"
@@ -158,7 +140,7 @@ def test_a_long_run_is_shown_as_it_goes_and_sigterm_interrupts_it(api, tmp_path)
     for folder in (study, tmp_path / "other/study"):  # what killed runs leave
         left = {"flow_id": flow, "name": "study", "parameters": {"study": str(folder)}}
         api.http.post("/flow_runs/", json={**left, "state": {"type": "RUNNING"}}).raise_for_status()
-    with gated_run(tmp_path) as process:
+    with gated_run(tmp_path) as (process, ended):
         api.until(lambda: api.runs(study, "Crashed"))
         assert api.runs(tmp_path / "other/study", "Running")
         (run,) = api.runs(study, "Running")
@@ -166,24 +148,22 @@ def test_a_long_run_is_shown_as_it_goes_and_sigterm_interrupts_it(api, tmp_path)
             lambda: "12 pending" in api.artifacts(run).get("labels", {}).get("description", "")
         )
         assert "0 of 12" in api.artifacts(run)["progress"]["description"]
-        process.send_signal(signal.SIGTERM)
-        assert "Traceback" not in process.communicate(timeout=60)[1] and process.returncode
+        os.kill(process.pid, signal.SIGTERM)
+        assert "Traceback" not in ended() and process.exitcode
     status = status_of(Study(study))
     assert (status.state, status.labels.pending) == ("interrupted", 12)
     assert len(api.runs(study, "Crashed")) == 2
 
 
-def test_a_run_outlives_its_api(api, tmp_path):
-    with (
-        relay(api.url) as (url, cut),
-        gated_run(tmp_path, PREFECT_API_URL=url, PREFECT_CLIENT_MAX_RETRIES="0") as process,
-    ):
-        cut()
-        (tmp_path / "go").touch()
-        errors = process.communicate(timeout=120)[1]
-    assert process.returncode == 0 and not re.search("Traceback|ERROR|Error logging", errors), (
-        errors
-    )
+def test_a_run_outlives_its_api(api, tmp_path, monkeypatch):
+    with relay(api.url) as (url, cut):
+        monkeypatch.setenv("PREFECT_API_URL", url)
+        monkeypatch.setenv("PREFECT_CLIENT_MAX_RETRIES", "0")
+        with gated_run(tmp_path) as (process, ended):
+            cut()
+            (tmp_path / "go").touch()
+            errors = ended()
+    assert process.exitcode == 0 and not re.search("Traceback|ERROR|Error logging", errors), errors
     assert "Prefect could not record this run" in errors
     status = status_of(Study(tmp_path / "study"))
     assert (status.state, status.labels.have) == ("done", 12)
