@@ -7,9 +7,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from labelwise.numerics.arrays import Bools, Floats, Ints, tiles
+from labelwise.numerics.arrays import Bools, Floats, Ints, stream, tiles
 
 _ANCHORS = 256
+_MOST_AXES = 256
 _TILE_ROWS = 1024
 _RANGE_MARGIN = 0.02
 _RIDGE = 0.01
@@ -40,9 +41,7 @@ class Support:
         # An input that varies in the pool but not here is rare, and is left to the distance.
         margin[low == high] = np.inf
         centre = reference.mean(axis=0)
-        centred = reference - centre
-        variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
-        whitening = axes / np.sqrt(np.maximum(variances, 0) + _RIDGE)
+        whitening = _whitening(reference - centre)
         points = rows @ whitening
         chosen, cover = _cover(points, min(_ANCHORS, 1 + len(rows) // 8))
         distances = _left_out_distances(points - centre @ whitening, chosen, len(reference))
@@ -72,6 +71,16 @@ class Support:
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
         radius = float(arrays["radius"])
         return cls(arrays["bounds"], arrays["whitening"], arrays["anchors"], radius)
+
+
+def _whitening(centred: Floats) -> Floats:
+    """Many inputs are first projected at random, which keeps distances and spares memory."""
+    width = centred.shape[1]
+    if width > _MOST_AXES:
+        projection = stream(0, "support").normal(size=(width, _MOST_AXES)) / np.sqrt(width)
+        return projection @ _whitening(centred @ projection)
+    variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
+    return np.asarray(axes / np.sqrt(np.maximum(variances, 0) + _RIDGE))
 
 
 def _cover(points: Floats, count: int) -> tuple[Ints, float]:
