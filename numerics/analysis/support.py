@@ -99,11 +99,12 @@ def _usual_overshoot(reference: Floats) -> float:
     if len(reference) < 3:
         return 0.0
     overshoots = np.zeros(len(reference))
-    for values in (reference, -reference):
-        ranked = np.partition(values, -2, axis=0)
-        others = ranked[-2] - values.min(axis=0)
-        excess = (ranked[-1] - ranked[-2]) / np.where(others > 0, others, np.inf)
-        np.maximum.at(overshoots, values.argmax(axis=0), excess)
+    for values in (reference.copy(), -reference):
+        top = values.max(axis=0)
+        places = (values == top).argmax(axis=0)
+        values[places, np.arange(len(top))] = bottom = values.min(axis=0)
+        others = (second := values.max(axis=0)) - bottom
+        np.maximum.at(overshoots, places, (top - second) / np.where(others > 0, others, np.inf))
     return float(np.quantile(overshoots, 1 - _FALSE_ALARMS, method="lower"))
 
 

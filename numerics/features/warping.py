@@ -10,10 +10,12 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtri
 
-from labelwise.numerics.arrays import Bools, Floats, Ints
+from labelwise.numerics.arrays import Bools, Floats, Ints, tiles
 
 _STRAIGHT = 1e4
 _QUANTILES = 256
+_TILE_COLUMNS = 32
+_GAPS = np.array([0.03, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2])
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,12 @@ class Warp:
         return cls(np.asarray(centre), np.asarray(width), np.asarray(bent.mean(axis=0)), scale)
 
     def __call__(self, values: Floats) -> Floats:
-        return (np.arcsinh((values - self.centre) / self.width) - self.offset) / self.scale
+        warped = np.asarray(values - self.centre)
+        warped /= self.width
+        np.arcsinh(warped, out=warped)
+        warped -= self.offset
+        warped /= self.scale
+        return warped
 
     def invert(self, warped: Floats) -> Floats:
         return np.sinh(warped * self.scale + self.offset) * self.width + self.centre
@@ -56,12 +63,15 @@ def input_warp(rows: Floats) -> Warp:
     is no further from the rest than a common one.
     """
     places = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
-    quantiles = np.quantile(rows, places, axis=0, method="inverted_cdf")
-    centre, width = np.array([_normalising(column) for column in quantiles.T]).T
+    quantiles = np.sort(rows.T.copy())[:, np.ceil(places * len(rows)).astype(int) - 1]
+    centre, width = np.median(quantiles, axis=1), np.full(len(quantiles), _STRAIGHT)
+    varied = np.flatnonzero(np.count_nonzero(np.diff(quantiles), axis=1) > 1)
+    for columns in (varied[tile] for tile in tiles(len(varied), _TILE_COLUMNS)):
+        centre[columns], width[columns] = _normalising(quantiles[columns], centre[columns, None])
     warp = Warp.standardising(rows, centre, width)
-    warped, low, high = warp(rows), rows.min(axis=0), rows.max(axis=0)
+    low, high = rows.min(axis=0), rows.max(axis=0)
     two_valued = ((rows == low) | (rows == high)).all(axis=0) & (low < high)
-    scale = warp.scale * np.where(two_valued, np.ptp(warped, axis=0) / 2, 1)
+    scale = warp.scale * np.where(two_valued, (warp(high) - warp(low)) / 2, 1)
     return Warp(centre, width, warp.offset, scale)
 
 
@@ -77,18 +87,20 @@ def target_warps(y: Floats, zero: float) -> list[Warp]:
     return [Warp.standardising(y, centre, width) for centre, width in shapes]
 
 
-def _normalising(quantiles: Floats) -> tuple[float, float]:
-    values, counts = np.unique(quantiles, return_counts=True)
-    middle, spread = float(np.median(quantiles)), float(quantiles.std())
-    if len(values) < 3:
-        return middle, _STRAIGHT
-    scores = ndtri((np.cumsum(counts) - counts / 2) / len(quantiles)).repeat(counts)
-    gaps = spread * np.array([0.03, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2])
-    shapes = [(middle, _STRAIGHT)] + [(middle, gap) for gap in gaps[1:]]
-    shapes += [(end, gap) for gap in gaps for end in (values[0] - gap / 2, values[-1] + gap / 2)]
-    centres, widths = np.array(shapes).T
-    bent = np.arcsinh((quantiles[:, None] - centres) / widths)
-    fit = scores @ (bent - bent.mean(axis=0)) / bent.std(axis=0) / np.linalg.norm(scores)
-    fit[0] += 0.003 * np.sqrt(len(quantiles))  # stay straight unless bending clearly helps
-    best = int(np.argmax(fit))
-    return float(centres[best]), float(widths[best])
+def _normalising(quantiles: Floats, middle: Floats) -> tuple[Floats, Floats]:
+    """The centre and width for each of (columns, quantiles), which are sorted."""
+    ranks = [each.searchsorted(each) + each.searchsorted(each, "right") for each in quantiles]
+    scores = ndtri(np.array(ranks) / (2 * _QUANTILES))
+    gaps = quantiles.std(axis=1, keepdims=True) * _GAPS
+    ends = [quantiles[:, :1] - gaps / 2, quantiles[:, -1:] + gaps / 2]
+    centres = np.hstack([middle.repeat(len(_GAPS), axis=1), *ends])
+    widths = np.hstack([np.full_like(middle, _STRAIGHT), gaps[:, 1:], gaps, gaps])
+    bent = quantiles[:, None] - centres[:, :, None]
+    bent /= widths[:, :, None]
+    np.arcsinh(bent, out=bent)
+    bent -= bent.mean(axis=2, keepdims=True)
+    fit = np.einsum("ck,csk->cs", scores, bent) / np.sqrt(np.einsum("csk,csk->cs", bent, bent))
+    fit /= np.linalg.norm(scores, axis=1, keepdims=True)
+    fit[:, 0] += 0.003  # stay straight unless bending clearly helps
+    best = np.arange(len(fit)), fit.argmax(axis=1)
+    return centres[best], widths[best]

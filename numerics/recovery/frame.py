@@ -50,7 +50,7 @@ class Frame:
             tolerance=_usable_tolerance(form.tolerance, spread(answers)) / self.scale,
             # The paper's a = ±1 is worth trying only for targets of about that size.
             output_scales=(2.0, 1 / self.scale) if 0.03 < self.scale < 30 else (2.0,),
-            input_axes=np.eye(rows.shape[1], dtype=np.float32) if self.axes is None else self.axes,
+            input_axes=self.axes,
         )
         self.validation = replace(self.training, x=x[:split], y=y[:split])
 

@@ -73,7 +73,7 @@ def descend(
         x = training.x.take(rows, axis=0)
         hidden, slope = training.activate(x @ W)
         errors = hidden @ output[:-1] + output[-1] - training.y[rows]
-        gradient = ((x.T * errors) @ slope) * output[:-1]
+        gradient = (x.T @ (slope * errors[:, None])) * output[:-1]
         if step % 5 == 0:
             first.observe(gradient)
         if step % 20 == 0:

@@ -35,7 +35,7 @@ class TrainingSet:
     strict: bool
     tolerance: float
     output_scales: tuple[float, ...]
-    input_axes: Floats  # each input's direction in x
+    input_axes: Floats | None  # each input's direction in x, if they were rotated
 
     def activate(self, z: Floats) -> tuple[Floats, Floats]:
         return activate(z, self.activation, self.degree)

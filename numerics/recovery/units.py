@@ -27,7 +27,8 @@ def steep_units(
     """
     rows = rng.choice(len(errors), count, p=errors**4 / np.sum(errors**4))
     slopes = rng.choice([-1, 1], count) * np.exp(rng.uniform(0.5, 4.5, count))
-    W: Floats = np.pad(slopes[:, None] * rng.choice(training.input_axes, count), [(0, 0), (0, 1)])
+    axes = np.eye(training.x.shape[1] - 1) if training.input_axes is None else training.input_axes
+    W: Floats = np.pad(slopes[:, None] * rng.choice(axes, count), [(0, 0), (0, 1)])
     W[:, -1] = -np.sum(W * training.x[rows], axis=1) - rng.uniform(0, 3, count)
     return W
 
