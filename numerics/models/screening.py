@@ -84,6 +84,12 @@ def mistyped_labels(Z: Floats, y: Floats, held_out: Floats, reference: Floats) -
     return np.asarray(suspects & ~_borne_out(soft_clip(Z, 5), misses.residuals, suspects))
 
 
+def still_missed(misses: Floats, suspects: Bools) -> Bools:
+    """The suspects that the full model, fitted without them, also misses by far more than usual."""
+    sizes = np.abs(misses)
+    return np.asarray(suspects & (sizes > _APART * np.quantile(sizes[~suspects], 0.9)))
+
+
 def _borne_out(points: Floats, residuals: Floats, suspects: Bools) -> Bools:
     """The labels missed by about as much as some suspect that has such a neighbour."""
     borne_out, places = np.zeros(len(points), dtype=bool), np.flatnonzero(suspects)

@@ -10,6 +10,7 @@ from labelwise.numerics.analysis.assessment import FEWEST_LABELS, Assessment
 from labelwise.numerics.arrays import Bools, Floats, Ints, stream
 from labelwise.numerics.features.target_scale import TargetScale
 from labelwise.numerics.models.learner import Predictor
+from labelwise.numerics.models.screening import still_missed
 from labelwise.storage.pool.stored import Pool
 from labelwise.storage.records import Arrays, key_of, nest, read_checkpoint, unnest, write_arrays
 from labelwise.storage.study.settings import Settings
@@ -211,7 +212,12 @@ class Fitting:
         fit = without(strays & (not as_given))
         suspects = suspect_labels(self.pool, raw, fit.observed, fit.held_out, fit.scale)
         if (suspects != strays).any() and not as_given:
-            fit = without(suspects)
+            refit = without(suspects)
+            misses = refit.scale.forward(refit.observed) - refit.scale.forward(refit.held_out)
+            upheld = strays | still_missed(misses, suspects)
+            if (upheld != strays).any():
+                fit = refit if (upheld == suspects).all() else without(upheld)
+            suspects = upheld
         return replace(fit, suspects=np.flatnonzero(suspects))
 
     def _fit_labels(

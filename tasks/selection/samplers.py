@@ -174,6 +174,9 @@ class Sampling:
         candidates = self.candidates(scores, Marginals(0.5, scores.mean))
         if not len(candidates.rows):
             return Picks({})
+        # A row with a stray input looks the most informative, but its label would be set aside.
+        if (usual := ~self.pool.encoding.clipped(candidates.raw).any(axis=1)).sum() >= self.count:
+            candidates = candidates[np.flatnonzero(usual)]
         costs = self.pool.costs(candidates.raw) if self.pool.record.has_cost else None
         if (unscored := candidates.scores == 0).any():
             candidates.scores[unscored] = scorer(candidates.raw[unscored])
