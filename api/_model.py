@@ -1,5 +1,6 @@
 """A fitted model as users see it: it takes arrays and data frames in the pool's own columns."""
 
+import hashlib
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -57,6 +58,10 @@ class Model:
 
     def __init__(self, stored: StoredModel) -> None:
         self._stored, self._beliefs = stored, Beliefs(stored)
+        self._latest = b"", np.empty(0)
+
+    def __reduce__(self) -> tuple[type, tuple[StoredModel]]:
+        return type(self), (self._stored,)
 
     @property
     def targets(self) -> list[str]:
@@ -91,7 +96,7 @@ class Model:
         """
         stored, raw = self._stored, raw_rows(self._stored, X)
         if not stored.others:
-            return self._shaped(stored.values(raw))
+            return self._shaped(self._values(raw))
         columns = dict(zip(stored.targets, stored.values(raw).T, strict=True))
         columns |= {name: stored.by_tiles(fit.predict, raw) for name, fit in stored.others.items()}
         if len(columns) == 1:
@@ -105,7 +110,8 @@ class Model:
 
     def interval(self, X: Any) -> tuple[Floats, Floats]:
         """The ends of 90% prediction intervals or bands; NaN if the error cannot be estimated."""
-        prediction = self._stored.predict(raw_rows(self._stored, X), flags=False)
+        raw = raw_rows(self._stored, X)
+        prediction = self._stored.predict(raw, flags=False, values=self._values(raw))
         if self._stored.others:
             (name,), ends = self._single("interval(X)").names, prediction.others
             if f"{name}_low" not in ends:
@@ -124,7 +130,7 @@ class Model:
 
     def extrapolated(self, X: Any) -> Bools:
         """Which rows lie outside what the pool and the labels cover."""
-        return self._stored.predict(raw_rows(self._stored, X)).extrapolated
+        return self._stored.extrapolated(raw_rows(self._stored, X))
 
     def sensitivity(self) -> "pd.DataFrame":
         """Sobol indices by input name: `first`, `total` and `alone`, each with its 90% interval."""
@@ -138,6 +144,15 @@ class Model:
     def __repr__(self) -> str:
         said = map(describe_target, self._stored.outcome.every)
         return "\n".join((" " if len(lines) == 2 else "\n").join(lines) for lines in said)
+
+    def _values(self, raw: Floats) -> Floats:
+        """The latest are kept, since `predict` and `interval` are mostly asked of the same rows."""
+        cells = np.ascontiguousarray(raw.T if raw.flags.f_contiguous else raw)
+        digest = hashlib.blake2b(cells.data, salt=bytes([raw.flags.f_contiguous])).digest()
+        known, values = self._latest
+        if digest != known:
+            self._latest = digest, (values := self._stored.values(raw))
+        return values.copy()
 
     def _classifier(self, attribute: str) -> ClassFit:
         found = {n: fit for n, fit in self._stored.others.items() if isinstance(fit, ClassFit)}

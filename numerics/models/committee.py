@@ -1,6 +1,6 @@
 """Small two-layer networks, each trained without one fold of the labels, then averaged."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -20,6 +20,8 @@ _GAUSS_NEWTON_STEPS = 30
 _ADAM_STEPS = 4000
 _BATCH = 256
 _LEARNING_RATE = 0.25
+# Above this, single precision rounds by under a thousandth of the error.
+_ROUGH_NOISE = 1e-5
 
 
 @dataclass(frozen=True)
@@ -69,9 +71,12 @@ class Committee:
     network: Network
 
     def predict(self, Z: Floats) -> Floats:
-        output = np.empty(len(Z))
-        for tile in cached_tiles(len(Z), len(self.network.a)):
-            output[tile] = self.network.predict(self.covariance.warp(Z[tile]))
+        net, output = self.network, np.empty(len(Z))
+        precision = np.float32 if self.covariance.noise > _ROUGH_NOISE else np.float64
+        W, b, a = (part.astype(precision) for part in (net.W, net.b, net.a))
+        net, inputs = replace(net, W=W, b=b, a=a), self.covariance.warp(Z).astype(precision)
+        for tile in cached_tiles(len(Z), len(a)):
+            output[tile] = net.predict(inputs[tile])
         return output
 
 

@@ -8,11 +8,12 @@ from labelwise.numerics.arrays import Floats, RowFunction, stream
 from labelwise.numerics.features.target_scale import standardise
 from labelwise.numerics.features.warping import input_warp
 from labelwise.numerics.models.blending import blend_shares, fewer_members
-from labelwise.numerics.models.candidate import Problem
+from labelwise.numerics.models.candidate import Member, Problem
 from labelwise.numerics.models.committee import DEFAULT_WIDTH
 from labelwise.numerics.models.families import Family, fit_candidates, plan_for
-from labelwise.numerics.models.gp.kernel import Kernel
+from labelwise.numerics.models.gp.kernel import Kernel, KernelModel
 from labelwise.numerics.models.gp.posterior import Covariance, condition, nystrom
+from labelwise.numerics.models.gp.thinning import thinned
 from labelwise.numerics.models.network import Activation
 from labelwise.numerics.models.predictor import Predictor
 from labelwise.numerics.models.residuals import residual_sizes
@@ -25,6 +26,8 @@ _SCORE_ANCHORS = 160
 _SMALLEST_SHARE = 0.04
 # Trees are slow to predict with, and cannot be recovered as a smooth network.
 _SMALLEST_TREE_SHARE = 0.1
+# Thinning moves the blend by this share of its error at most, which adds 0.25% to that.
+_THINNING = 0.07
 _TUNING_LABELS = 1280
 _WARP_CELLS = 2**18
 
@@ -108,9 +111,15 @@ def fit_predictor(
         shares[used] = fewer_members(shares[used], np.transpose(seen), targets - guesses @ shares)
     kept = [0, *(1 + np.flatnonzero(shares[1:]))]
     held_out = guesses @ shares
+    members = [candidates[index].member for index in kept]
+    if final:
+        members = [
+            _quicker(member, share, reference, targets, held_out)
+            for member, share in zip(members, shares[kept], strict=True)
+        ]
     scoring = condition(next(filter(None, covariances)), Z, anchors=_SCORE_ANCHORS)
     return Predictor(
-        members=tuple(candidates[index].member for index in kept),
+        members=tuple(members),
         shares=shares[kept],
         centre=centre,
         unit=unit,
@@ -119,6 +128,15 @@ def fit_predictor(
         score_root=scoring.root,
         error_profile=residual_sizes(held_out, targets - held_out, np.ones(len(y))),
     )
+
+
+def _quicker(
+    member: Member, share: float, reference: Floats, targets: Floats, held_out: Floats
+) -> Member:
+    if not (share and isinstance(member.model, KernelModel)):
+        return member
+    error = 1.5 * np.median(np.abs(member.warp(targets) - member.warp(held_out)))
+    return replace(member, model=thinned(member.model, reference, _THINNING * error / share**0.5))
 
 
 def _enough_to_warp(reference: Floats) -> Floats:

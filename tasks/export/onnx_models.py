@@ -97,13 +97,10 @@ def _kernel_model(graph: Graph, model: KernelModel, Z: str) -> str:
     features = _trend(graph, kernel.trend, Z, warped, len(kernel.bends))
     total = graph.dot(features, kernel.trend_sizes * model.trend_weights)
     bent = _bend(graph, kernel.bends, warped) if kernel.bends.any() else warped
-    terms = zip(kernel.metrics, kernel.amplitudes, kernel.metric_columns, strict=True)
-    for metric, amplitude, columns in terms:
-        squares = write_squared_distances(
-            graph, graph("MatMul", bent, metric), model.anchors[:, columns]
-        )
+    for metric, anchors, weights in model.terms():
+        squares = write_squared_distances(graph, graph("MatMul", bent, metric), anchors)
         covariances = write_matern(graph, squares, kernel.smoothness)
-        total = graph("Add", total, graph.dot(covariances, amplitude * model.weights))
+        total = graph("Add", total, graph.dot(covariances, weights))
     return total
 
 

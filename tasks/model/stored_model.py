@@ -95,27 +95,39 @@ class StoredModel:
     def network_values(self, raw: Floats) -> Floats:
         return replace(self, by_network=True).values(raw)
 
-    def predict(self, raw: Floats, *, flags: bool = True) -> Prediction:
-        """Without `flags` it is quicker, and `extrapolated` is incomplete."""
-        parts, others = [], []
-        categories = [column.kind == "category" for column in self.schema.columns]
+    def predict(
+        self, raw: Floats, *, flags: bool = True, values: Floats | None = None
+    ) -> Prediction:
+        """It is quicker with the `values` in hand, and without `flags`, which are then False."""
+        parts, others, start = [], [], 0
         for tile in self._tiles(raw):
-            inputs = self.encoding(tile)
-            values = self._values(tile, inputs)
+            inputs, rows = self.encoding(tile), slice(start, start := start + len(tile))
+            own = self._values(tile, inputs) if values is None else values[rows]
             judges = [fit.assessment for fit in self.fits]
-            ends = [judge.interval(inputs, v) for judge, v in zip(judges, values.T, strict=True)]
+            ends = [judge.interval(inputs, v) for judge, v in zip(judges, own.T, strict=True)]
             low, high = np.reshape(ends, (len(ends), 2, len(tile))).transpose(1, 2, 0)
-            unseen = (tile[:, : len(categories)][:, categories] < 0).any(axis=1)
-            outside = np.any([judge.extrapolated(inputs) for judge in judges if flags], axis=0)
-            outside = outside | self.encoding.clipped(tile).any(axis=1)
             columns: Arrays = {}
             for name, fit in self.others.items():
-                outside |= fit.coverage.excludes(inputs)
                 columns |= {f"{name}_{end}": cells for end, cells in fit.columns(inputs).items()}
             others.append(columns)
-            parts.append((values, low, high, outside | unseen))
-        values, low, high, outside = (np.concatenate(part) for part in zip(*parts, strict=True))
-        return Prediction(values, low, high, outside, joined(others))
+            outside = self._outside(tile, inputs) if flags else np.zeros(len(tile), dtype=bool)
+            parts.append((own, low, high, outside))
+        own, low, high, outside = (np.concatenate(part) for part in zip(*parts, strict=True))
+        return Prediction(own, low, high, outside, joined(others))
+
+    def extrapolated(self, raw: Floats) -> Bools:
+        parts = [self._outside(tile, self.encoding(tile)) for tile in self._tiles(raw)]
+        return np.concatenate(parts)
+
+    def _outside(self, raw: Floats, inputs: Floats) -> Bools:
+        categories = [column.kind == "category" for column in self.schema.columns]
+        reasons = [
+            (raw[:, : len(categories)][:, categories] < 0).any(axis=1),
+            self.encoding.clipped(raw).any(axis=1),
+            *(fit.assessment.extrapolated(inputs) for fit in self.fits),
+            *(fit.coverage.excludes(inputs) for fit in self.others.values()),
+        ]
+        return np.asarray(np.any(reasons, axis=0))
 
     def _tiles(self, raw: Floats) -> list[Floats]:
         step = int(np.clip(_TILE_CELLS // self.encoding.width, 256, 16_384))

@@ -139,7 +139,10 @@ class Kernel:
 
 @dataclass(frozen=True)
 class KernelModel:
-    """A kernel's posterior mean. `anchors` holds only the Matérn columns of embedded rows."""
+    """A kernel's posterior mean. `anchors` holds only the Matérn columns of embedded rows.
+
+    `weights` is (anchors,), or (terms, anchors) and mostly 0 once the model has been thinned.
+    """
 
     covariance: Kernel
     anchors: Floats
@@ -152,9 +155,21 @@ class KernelModel:
         split = kernel.trend_columns.start
         return cls(kernel, points[:, :split].copy(), weights, weights @ points[:, split:])
 
+    @property
+    def term_weights(self) -> Floats:
+        return np.broadcast_to(self.weights, (len(self.covariance.amplitudes), len(self.anchors)))
+
+    def terms(self) -> Iterator[tuple[Floats, Floats, Floats]]:
+        """The metric, anchors and weights of each Matérn term that is in use."""
+        kernel = self.covariance
+        for term, columns in enumerate(kernel.metric_columns):
+            weights = kernel.amplitudes[term] * self.term_weights[term]
+            if (used := weights != 0).any():
+                yield kernel.metrics[term], self.anchors[used, columns], weights[used]
+
     def predict(self, Z: Floats) -> Floats:
         kernel, output = self.covariance, np.empty(len(Z))
-        terms = list(zip(kernel.metrics, self._terms(), strict=True))
+        terms = [(metric, self._rounded(*parts)) for metric, *parts in self.terms()]
         for tile in cached_tiles(len(Z), len(self.trend_weights), least=1024):
             warped = kernel.warp(Z[tile])
             bent = kernel.bend(warped)
@@ -165,14 +180,8 @@ class KernelModel:
             output[tile] = total
         return output
 
-    def _terms(self) -> Iterator[tuple[Floats, Floats]]:
-        """Each Matérn term's anchors and weights.
-
-        They are in single precision if its rounding stays under a thousandth of the noise.
-        """
-        kernel = self.covariance
-        for amplitude, columns in zip(kernel.amplitudes, kernel.metric_columns, strict=True):
-            anchors, weights = self.anchors[:, columns], amplitude * self.weights
-            rounding = 1e-7 * np.linalg.norm((np.square(anchors).sum(axis=1) + 1) * weights)
-            precision = np.float32 if rounding < 1e-3 * np.sqrt(kernel.noise) else np.float64
-            yield anchors.astype(precision), weights.astype(precision)
+    def _rounded(self, anchors: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        """In single precision, if its rounding stays under a thousandth of the noise."""
+        rounding = 1e-7 * np.linalg.norm((np.square(anchors).sum(axis=1) + 1) * weights)
+        precision = np.float32 if rounding < 1e-3 * np.sqrt(self.covariance.noise) else np.float64
+        return anchors.astype(precision), weights.astype(precision)

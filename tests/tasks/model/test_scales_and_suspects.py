@@ -4,6 +4,7 @@ import pytest
 
 import labelwise
 from labelwise.numerics.errors import InputError
+from labelwise.numerics.models.screening import still_missed
 
 pytestmark = pytest.mark.slow
 
@@ -71,7 +72,23 @@ def test_a_stray_input_and_a_mistyped_label_are_named_and_do_no_harm():
     assert f"row {asked[0]} has {y[asked[0]] + 8:.10g}" in said
     assert np.sqrt(np.mean((model.predict(TEST) - smooth(TEST)) ** 2)) < 0.03
     assert model.error.rmse < 0.06 and len(model.rows) == 64
+    assert 17 not in asked
     assert model.extrapolated(pool)[17] and np.abs(model.predict(pool)).max() < 3
+
+
+def test_a_suspect_that_the_full_model_predicts_is_cleared():
+    misses = np.append([0.1, 30.0], np.linspace(-1, 1, 50))
+    assert np.flatnonzero(still_missed(misses, np.arange(52) < 2)).tolist() == [1]
+
+
+def test_predictions_follow_the_rows_when_an_array_is_changed_in_place():
+    model, rows = learn(smooth, family="linear", width=2), TEST.copy()
+    before = model.predict(rows).copy()
+    model.predict(rows)[:] = 99
+    low, high = model.interval(rows)
+    assert (low <= before).all() and (before <= high).all()
+    rows[:] = TEST[::-1]
+    np.testing.assert_allclose(model.predict(rows), before[::-1])
 
 
 def test_labels_that_bear_each_other_out_are_a_finding_and_no_typos():

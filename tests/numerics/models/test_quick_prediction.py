@@ -1,0 +1,40 @@
+"""The shortcuts of prediction give what the long way gives."""
+
+import numpy as np
+import pytest
+
+from labelwise.numerics.features.warping import input_warp
+from labelwise.numerics.models.gp.kernel import Kernel, KernelModel
+from labelwise.numerics.models.gp.posterior import regress
+from labelwise.numerics.models.gp.thinning import thinned
+from labelwise.numerics.models.trees import grow_trees
+
+POOL, NEW = np.split(np.random.default_rng(0).normal(size=(3000, 3)), [2100])
+Y = np.sin(POOL[:200, 0] + POOL[:200, 1]) + 0.2 * np.random.default_rng(1).normal(size=200)
+
+
+@pytest.fixture(scope="module")
+def model():
+    kernel = Kernel.untuned(input_warp(POOL))
+    anchors, weights, _ = regress(kernel, POOL[:200], Y, np.full(200, 0.04))
+    return KernelModel.of(kernel, anchors, weights)
+
+
+def test_a_thinned_kernel_has_fewer_anchors_and_keeps_its_tolerance_on_new_rows(model):
+    thin = thinned(model, POOL, 0.01)
+    assert sum(len(weights) for *_, weights in thin.terms()) < 100
+    assert np.sqrt(np.mean((thin.predict(NEW) - model.predict(NEW)) ** 2)) < 0.012
+
+
+@pytest.mark.parametrize(("rows", "tolerance"), [(2100, 0.0), (2100, 1e-7), (300, 0.01)])
+def test_a_kernel_stays_whole_if_thinning_cannot_be_trusted(model, rows, tolerance):
+    assert thinned(model, POOL[:rows], tolerance) is model
+
+
+@pytest.mark.parametrize("leaf", [2, 5, 20])
+def test_shallow_trees_agree_with_following_each_path(leaf):
+    rng = np.random.default_rng(0)
+    trees, _ = grow_trees(POOL[:16], Y[:16, None], count=9, tried_inputs=2, leaf=leaf, rng=rng)
+    on_thresholds = np.repeat(trees.thresholds[:, None], 3, axis=1)
+    rows = np.vstack([NEW, on_thresholds])
+    np.testing.assert_allclose(trees.predict_shallow(rows), trees.predict(rows)[:, 0], atol=1e-6)
