@@ -38,6 +38,7 @@ from labelwise.tasks.scoring.leverage import Scoring
 from labelwise.tasks.selection.budget import check_budget
 
 _REHEARSAL_ROWS = 400_000
+_MOST_LISTED = 200
 
 
 class Plan(BaseModel):
@@ -175,25 +176,29 @@ def _labels(settings: Settings, pool: Pool, draws: dict[str, int], rows: int) ->
 
 
 def describe_plan(plan: Plan) -> str:
-    width = max(len(feature.name) for feature in plan.features)
+    listed = plan.features[:_MOST_LISTED]
+    width, more = max(len(feature.name) for feature in listed), len(plan.features) - len(listed)
     sampled = f" (on a sample of {plan.rows_scored:,} rows)" * (plan.rows_scored < plan.pool_rows)
     right = "unbounded" if plan.c_right is None else f"{plan.c_right:.2f}"
-    needs = plan.resources
+    needs, rounds = plan.resources, "one round" if plan.rounds == 1 else f"{plan.rounds} rounds"
     lines = [
         f"The pool has {plan.pool_rows:,} rows and these inputs:",
         *(
             f"  {feature.name:<{width}}  {feature.kind}"
             + f", {feature.missing:,} missing" * bool(feature.missing)
-            for feature in plan.features
+            for feature in listed
         ),
+        *[f"  and {more:,} more, which --json lists"] * bool(more),
         *plan.notices,
-        f"The first rows are chosen for {plan.basis}: dimension {plan.dimension:,}, condition "
-        f"number K = K_α = {figure(plan.condition_number)}{sampled}.",
-        f"On rows that its whitening did not see, ρ = {plan.rho:.2g}, C_l = {plan.c_left:.2f} "
-        f"and C_r = {right}.",
-        f"A run would buy up to {plan.labels:,} labels, in {plan.rounds} round(s).",
+        f"A run would buy up to {plan.labels:,} labels, in {rounds}.",
     ]
     if plan.draws_for_epsilon:
+        lines += [
+            f"The rows are chosen for {plan.basis}: dimension {plan.dimension:,}, condition "
+            f"number K = K_α = {figure(plan.condition_number)}{sampled}.",
+            f"On rows that its whitening did not see, ρ = {plan.rho:.2g}, C_l = {plan.c_left:.2f} "
+            f"and C_r = {right}.",
+        ]
         counts = ", ".join(f"{count:,} by {name}" for name, count in plan.draws_for_epsilon.items())
         lines.append(f"Draws that would guarantee an excess error of {plan.epsilon:g}: {counts}.")
     lines.append(
