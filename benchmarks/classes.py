@@ -99,7 +99,7 @@ def by_library(rule, model, Z, codes, is_known, seed):
 
     classifier = SklearnClassifier(model, classes=np.unique(codes), random_state=seed)
     strategy = getattr(pool, rule)(random_state=seed)
-    return strategy.query(Z, np.where(is_known, codes, np.nan), clf=classifier, batch_size=BATCH)
+    return strategy.query(Z, np.where(is_known, codes, np.nan), classifier, batch_size=BATCH)
 
 
 def trial(method, path, seed, cache):

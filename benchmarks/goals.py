@@ -87,15 +87,17 @@ def main():
     parser.add_argument("--problems", nargs="+", default=[*SCREENS, *OPTIMA])
     parser.add_argument("--tools", nargs="+", default=list(TOOLS), choices=list(TOOLS))
     parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--baybe-seeds", type=int, help="fewer for BayBE, which takes minutes")
     options = parser.parse_args()
-    print("| problem | tool | share of the best 1% | CPU s | best value by round |")
-    print("|---|---|---|---|---|")
+    print("| problem | tool | seeds | share of the best 1% | CPU s | best value by round |")
+    print("|---|---|---|---|---|---|")
     for name in options.problems:
         labels = optimum_table(name, options.data).iloc[:, -1].to_numpy()
         for tool in options.tools:
             if tool != "baybe" or options.baybe:
-                runs = [cached(tool, name, seed, options) for seed in range(options.seeds)]
-                print(f"| {name} | {tool} | {summary(runs, labels)} |", flush=True)
+                seeds = (tool == "baybe" and options.baybe_seeds) or options.seeds
+                runs = [cached(tool, name, seed, options) for seed in range(seeds)]
+                print(f"| {name} | {tool} | {seeds} | {summary(runs, labels)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -56,14 +56,14 @@ SOURCES = {
     "lookup": {"labels": "pool.csv"},
     "sheet": {},
 }
-# Each run is forked from a process that has imported this file, which saves seconds a kill.
+# Each run is forked from a process that has done the imports, which saves seconds a kill.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(
-    ["__main__", "labelwise.tasks.pipeline.direct", "sklearn.ensemble"]
-)
+PRELOADED = ["labelwise.tasks.pipeline.direct", "pandas", "scipy.stats", "sklearn.ensemble"]
+PROCESSES.set_forkserver_preload([*PRELOADED, "labelwise.tasks.pipeline.preflight", "chardet"])
 
 
-def run(study, options, environment, through_prefect):
+def run(path, options, environment, through_prefect):
+    study = Study(path)
     os.environ.update(environment)
     os.chdir(study.path.parent)
     if through_prefect:
@@ -117,6 +117,7 @@ def fill_in_sheet(study, pool, log):
 def soak(study, source, pool, arguments, delay):
     """Take a study to its end, with delay() seconds for each run. Count kills and repeats."""
     options = {"pool": "pool.csv", "target": "y", "budget": 32, "batch": 16, **SOURCES[source]}
+    options["family"] = arguments.family
     options |= {} if source == "lookup" else {"ignore": "y"}
     (log := study.path.with_suffix(".log")).touch()
     kills, recorded, patience = 0, [], 1.0
@@ -124,8 +125,8 @@ def soak(study, source, pool, arguments, delay):
         before = len(log.read_text().split())
         environment = {**os.environ, "CALLS": str(log)}
         given = {} if study.exists() else options
-        process = PROCESSES.Process(target=run, args=(study, given, environment, arguments.prefect))
-        process.start()
+        task = (study.path, given, environment, arguments.prefect)
+        (process := PROCESSES.Process(target=run, args=task)).start()
         killed = kill_after(process, (seconds := delay()) and patience * seconds)
         entries, calls = study.ledger.read().entries, log.read_text().split()
         assert entries[: len(recorded)] == recorded, "a label was lost"
@@ -165,6 +166,7 @@ def main():
     usable = [source for source in SOURCES if source != "slurm" or shutil.which("sbatch")]
     parser.add_argument("--sources", nargs="+", choices=SOURCES, default=usable)
     parser.add_argument("--kills", type=int, default=167, help="at least, for each source")
+    parser.add_argument("--family", default="auto")
     parser.add_argument("--prefect", action="store_true", help="kill `labelwise run` itself")
     arguments, rng = parser.parse_args(), np.random.default_rng(0)
     server = nullcontext()
