@@ -75,7 +75,11 @@ def calibration_posterior(held_out: Floats, codes: Ints, sample: Floats) -> Post
         right = softmax(sharpness * held_out, axis=1)[np.arange(len(codes)), codes, None]
         logs[place] = np.log((1 - confused) * right + confused / classes).sum(axis=0)
     logs -= _penalty(np.log(_SHARPNESS / (classes / 2) ** _BY_CLASSES), *_SHARPNESS_PRIOR)[:, None]
-    logs -= _penalty(_CONFUSED_LOG_ODDS, *_CONFUSED_PRIOR)
+    if len(set(codes.tolist())) > 1:
+        logs -= _penalty(_CONFUSED_LOG_ODDS, *_CONFUSED_PRIOR)
+    else:
+        # Scores from one class say nothing, so ε is the others' share: Jeffreys' prior.
+        logs += np.log(confused * (1 - confused)) / 2
     own = margins(held_out).mean() + 1e-9
     hardness = np.clip(margins(sample).mean() / own, 0.5, 3) if len(sample) else 1
     factor = hardness**_BY_HARDNESS * min(len(codes) / 100, 2) ** _BY_LABELS
@@ -134,13 +138,18 @@ def pool_confusion(
 
     rest = drawn(sample) * others / max(len(sample), 1)
     as_new, as_seen = rest + drawn(held_out), rest + np.diag(np.bincount(codes, minlength=classes))
-    draws = np.array([as_new, as_seen]) / (others + len(codes))
+    counts = np.array([as_new, as_seen])
+    expected = counts.mean(axis=(0, 1)) / (others + len(codes))
+    # In whole rows, so that an interval can reach a class with no error at all.
+    whole = np.floor(counts + rng.random(counts.shape))
+    draws = whole / np.maximum(whole.sum(axis=(2, 3), keepdims=True), 1)
     right, shares = np.einsum("...ii->...i", draws), draws.sum(axis=3)
-    expected = draws.mean(axis=(0, 1))
     return Confusion(
         cells=_with_interval(expected, draws),
         accuracy=_with_interval(expected.trace(), right.sum(axis=2)),
-        recall=_with_interval(expected.diagonal() / expected.sum(axis=1), right / (shares + 1e-15)),
+        recall=_with_interval(
+            expected.diagonal() / expected.sum(axis=1), right / shares.clip(1e-15)
+        ),
         shares=_with_interval(expected.sum(axis=1), shares),
     )
 

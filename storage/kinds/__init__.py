@@ -48,7 +48,8 @@ def kinds_of(
         kinds[name or "".join(free)] = kind
     for name in kinds.keys() - set(targets) if targets else ():
         option = "--curve" if name in curves else "--classes"
-        raise ValueError(f"{option} names {name!r}, which is no target. {suggest(name, targets)}")
+        advice = f"{suggest(name, targets)} Or add it to --target."
+        raise ValueError(f"{option} names {name!r}, which is no target. {advice}")
     return {target: kinds.get(target, Number()) for target in targets}
 
 

@@ -32,10 +32,13 @@ class Curve(TargetKind):
         cells = _words(value) if isinstance(value, str) else value
         if not isinstance(cells, Iterable) or isinstance(cells, Mapping | set | bytes):
             cells = [cells]
-        try:
-            points = [Number().parse(cell) for cell in cells]
-        except LabelError:
-            raise LabelError("is not a list of numbers", "Give the curve's values alone.") from None
+        points: list[float | None] = []
+        for cell in cells:
+            try:
+                points.append(Number().parse(cell))
+            except LabelError:
+                fault = f"is not a list of numbers, since point {len(points) + 1} is {cell!r:.40}"
+                raise LabelError(fault, "Give the curve's values alone.") from None
         if all(point is None for point in points):
             return None
         if None in points:

@@ -40,6 +40,18 @@ def label_columns(table: Table, target: str, kind: TargetKind) -> list[str]:
     return points if len(points) >= _FEWEST_POINTS else []
 
 
+def require_labels(table: Table, target: str, kind: TargetKind) -> None:
+    """Refuse a table that has no column for the target, and suggest another."""
+    if label_columns(table, target, kind):
+        return
+    if not isinstance(kind, Curve):
+        table.find(target)
+    raise InputError(
+        f"{table.name} has no column {target!r}, nor a row of columns such as {target}_1, "
+        f"{target}_2 and so on. Name the curve's columns, as in --curve '{target}=FIRST..LAST'."
+    )
+
+
 def _position(column: str) -> float:
     return float((_POSITION.findall(column) or [math.nan])[-1])
 

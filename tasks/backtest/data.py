@@ -14,7 +14,7 @@ from labelwise.storage.kinds import Number
 from labelwise.storage.pool.array_source import open_rows
 from labelwise.storage.study.settings import Settings
 from labelwise.storage.tables import Column, Schema, frame_table, to_raw
-from labelwise.storage.tables.targets import filled, label_columns, read_labels
+from labelwise.storage.tables.targets import filled, read_labels, require_labels
 from labelwise.tasks.pool.sources import choose_columns
 from labelwise.tasks.runtime.job import read_options
 from labelwise.tasks.runtime.monitor import Monitor
@@ -65,8 +65,7 @@ def read_labelled(settings: Settings, monitor: Monitor) -> Labelled:
     named = [*settings.target, *settings.features, *settings.ignore, *filter(None, [settings.id])]
     table, batches = open_rows(str(settings.pool), read_options(settings), expect=named)
     for name, kind in settings.kinds.items():
-        if not label_columns(table, name, kind):
-            table.find(name)  # refuses it, and suggests another
+        require_labels(table, name, kind)
     record = choose_columns(table, settings)
     schema = Schema.model_validate(record.table_schema)
     most = max(MOST_ROWS, _ROWS_PER_LABEL * int(settings.budget or 0))

@@ -140,7 +140,8 @@ def _shared_options(settings: Settings, data: Labelled, split: Split) -> tuple[d
         "categorical": [column.name for column in plain if column.kind == "category"],
         "numeric": [column.name for column in plain if column.kind == "number"],
     }
-    if settings.family != "network":  # it would shape only the recovered network, which is unused
+    if settings.family != "network" and not (settings.classes or settings.curve):
+        # It would shape only the recovered network, which is unused.
         options["width"] = 1
     if not family_of(settings).is_fixed:
         return options, 0

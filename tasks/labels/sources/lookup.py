@@ -16,7 +16,7 @@ from labelwise.storage.study.folder import Study
 from labelwise.storage.study.settings import Settings
 from labelwise.storage.tables import Batch, ReadOptions, Table
 from labelwise.storage.tables.labels import labels_on
-from labelwise.storage.tables.targets import label_columns
+from labelwise.storage.tables.targets import require_labels
 from labelwise.tasks.labels.rules import label_rules
 from labelwise.tasks.labels.sources.protocol import Answer, Answers
 from labelwise.tasks.pool.sources import ROW_ID, looks_up_in_pool
@@ -69,7 +69,7 @@ def open_labels(
     if len(rows.table.columns) == len(settings.target) and not rows.table.has_header:
         return rows, rows.table.columns
     for target, kind in settings.kinds.items():
-        label_columns(rows.table, target, kind) or rows.table.find(target)
+        require_labels(rows.table, target, kind)
     return rows, list(settings.target)
 
 
