@@ -58,7 +58,7 @@ class Model:
 
     def __init__(self, stored: StoredModel) -> None:
         self._stored, self._beliefs = stored, Beliefs(stored)
-        self._latest = b"", np.empty(0)
+        self._latest: tuple[bytes, Floats] = b"", np.empty(0)
 
     def __reduce__(self) -> tuple[type, tuple[StoredModel]]:
         return type(self), (self._stored,)

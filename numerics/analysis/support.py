@@ -78,7 +78,7 @@ def _whitening(centred: Floats) -> Floats:
     width = centred.shape[1]
     if width > _MOST_AXES:
         projection = stream(0, "support").normal(size=(width, _MOST_AXES)) / np.sqrt(width)
-        return projection @ _whitening(centred @ projection)
+        return np.asarray(projection @ _whitening(centred @ projection))
     variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
     return np.asarray(axes / np.sqrt(np.maximum(variances, 0) + _RIDGE))
 

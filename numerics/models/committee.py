@@ -73,8 +73,8 @@ class Committee:
     def predict(self, Z: Floats) -> Floats:
         net, output = self.network, np.empty(len(Z))
         precision = np.float32 if self.covariance.noise > _ROUGH_NOISE else np.float64
-        W, b, a = (part.astype(precision) for part in (net.W, net.b, net.a))
-        net, inputs = replace(net, W=W, b=b, a=a), self.covariance.warp(Z).astype(precision)
+        W, b, a = (np.asarray(part, precision) for part in (net.W, net.b, net.a))
+        net, inputs = replace(net, W=W, b=b, a=a), np.asarray(self.covariance.warp(Z), precision)
         for tile in cached_tiles(len(Z), len(a)):
             output[tile] = net.predict(inputs[tile])
         return output

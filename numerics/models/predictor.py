@@ -70,7 +70,7 @@ class Predictor:
         where the members disagree."""
         predictions = np.array([member.predict(Z) for member in self.members])
         usual = np.interp(self.shares @ predictions, *self.error_profile)
-        return np.hypot(usual, np.minimum(predictions.std(axis=0), 3 * usual))
+        return np.asarray(np.hypot(usual, np.minimum(predictions.std(axis=0), 3 * usual)))
 
     def scorer(self) -> RowFunction:
         """Each row's ridge leverage, given the labelled rows."""

@@ -29,7 +29,7 @@ def thinned(model: KernelModel, reference: Floats, tolerance: float) -> KernelMo
     targets, wanted = fitted @ weights, checked @ weights
     allowed = len(fitted) * tolerance**2
     # Under this penalty the present weights are good enough, and much larger ones are not.
-    ridge = 0.05 * allowed / (weights @ weights + 1e-300)
+    ridge = 0.05 * allowed / float(weights @ weights + 1e-300)
     for fewer in _sparse_fits(fitted, targets, ridge, goals=[allowed / 2, allowed / 5]):
         if np.mean((checked @ fewer - wanted) ** 2) <= tolerance**2:
             return replace(model, weights=fewer.reshape(model.term_weights.shape))

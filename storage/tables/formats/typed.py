@@ -64,7 +64,8 @@ def open_parquet(path: Path, name: str, request: Request) -> Part:
         step = rows_per_chunk(len(names.columns) if first is None else _width(first))
 
     def chunks(some: list[Section] | None = None, rows: int = step) -> Iterator[Chunk]:
-        groups, start = some and [each.start for each in some], some[0].position if some else 0
+        groups = None if some is None else [each.start for each in some]
+        start = some[0].position if some else 0
         with _reading(name, "Parquet"), opened() as file:
             batches = file.iter_batches(rows, groups, use_threads=False)
             yield from _counted(batches, name, names.columns, start)
