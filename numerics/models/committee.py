@@ -72,7 +72,7 @@ class Committee:
 
     def predict(self, Z: Floats) -> Floats:
         net, output = self.network, np.empty(len(Z))
-        precision = np.float32 if self.covariance.noise > _ROUGH_NOISE else np.float64
+        precision = "float32" if self.covariance.noise > _ROUGH_NOISE else "float64"
         W, b, a = (np.asarray(part, precision) for part in (net.W, net.b, net.a))
         net, inputs = replace(net, W=W, b=b, a=a), np.asarray(self.covariance.warp(Z), precision)
         for tile in cached_tiles(len(Z), len(a)):
