@@ -20,14 +20,8 @@ from labelwise.numerics.errors import InputError
 from labelwise.numerics.sampling.certificate import Certificate
 from labelwise.storage.pool import blocks
 from labelwise.storage.study.folder import Study
-from labelwise.storage.study.settings import (
-    GOAL_OPTIONS,
-    Family,
-    Sampler,
-    anchored,
-    scaled_targets_in,
-    targets_named_in,
-)
+from labelwise.storage.study.options import anchored, targets_named_in
+from labelwise.storage.study.settings import GOAL_OPTIONS, Family, Sampler, scaled_targets_in
 from labelwise.tasks.labels.unsaved import UnsavedError
 from labelwise.tasks.model.observations import stored_observations
 from labelwise.tasks.model.prediction import open_model

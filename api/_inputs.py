@@ -12,7 +12,7 @@ from labelwise.numerics.spaces.entries import entry_of
 from labelwise.numerics.spaces.space import parse_space
 from labelwise.storage.records import key_of, replacing
 from labelwise.storage.study.folder import Study
-from labelwise.storage.study.settings import anchored
+from labelwise.storage.study.options import anchored
 from labelwise.tasks.pool.generation import GeneratedSource
 from labelwise.tasks.runtime.compute import computing
 from labelwise.tasks.runtime.monitor import Monitor

@@ -21,7 +21,7 @@ import psutil
 import labelwise
 from labelwise.storage.records import replacing
 from labelwise.storage.study.folder import Study
-from labelwise.storage.study.settings import anchored
+from labelwise.storage.study.options import anchored
 from labelwise.tasks.pipeline.direct import run_stages
 from labelwise.tasks.pipeline.preflight import preflight
 from labelwise.tasks.runtime.compute import computing

@@ -13,7 +13,8 @@ from labelwise.flows.hosting.environment import labelwise_home
 from labelwise.numerics.errors import LabelwiseError
 from labelwise.storage.records import key_of
 from labelwise.storage.study.folder import Study
-from labelwise.storage.study.settings import PATH_OPTIONS, Settings, is_remote, updated
+from labelwise.storage.study.options import updated
+from labelwise.storage.study.settings import PATH_OPTIONS, Settings, is_remote
 
 _LOCKS = {"page.lock", "run.lock", "run.holder", "ledger.lock"}
 

@@ -13,7 +13,8 @@ from labelwise.flows.study import read_pool, score_pool
 from labelwise.numerics.errors import InputError, LabelwiseError
 from labelwise.storage.pool.record import read_pool_record
 from labelwise.storage.study.folder import Study
-from labelwise.storage.study.settings import PATH_OPTIONS, Family, anchored
+from labelwise.storage.study.options import anchored
+from labelwise.storage.study.settings import PATH_OPTIONS, Family
 from labelwise.tasks.pipeline.stages import Stages
 from labelwise.tasks.progress.statements import figure
 

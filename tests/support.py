@@ -13,7 +13,7 @@ import pandas as pd
 import warm_start
 
 from labelwise.storage.study.folder import Study
-from labelwise.storage.study.settings import anchored
+from labelwise.storage.study.options import anchored
 from labelwise.tasks.pipeline.direct import run_stages
 from labelwise.tasks.pipeline.preflight import preflight
 from labelwise.tasks.pipeline.stages import Stages

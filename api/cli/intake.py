@@ -9,7 +9,8 @@ from labelwise.numerics.errors import InputError
 from labelwise.storage.pool.stored import Pool
 from labelwise.storage.study.entries import Place
 from labelwise.storage.study.folder import BusyError, Study
-from labelwise.storage.study.settings import Settings, updated
+from labelwise.storage.study.options import updated
+from labelwise.storage.study.settings import Settings
 from labelwise.tasks.labels.filled import resolver, take_in
 from labelwise.tasks.labels.intake import Intake, withdraw
 from labelwise.tasks.labels.matching import Mode

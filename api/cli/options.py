@@ -149,7 +149,7 @@ def _parameter(name: str, option: _Option) -> inspect.Parameter:
 
 def gathered(flags: dict[str, Any], *, study: Path | None = None) -> dict[str, Any]:
     """The options that were given, from the TOML file and then the flags, with absolute paths."""
-    from labelwise.storage.study.settings import anchored, overlaid, read_options
+    from labelwise.storage.study.options import anchored, overlaid, read_options
 
     given = {name: value for name, value in flags.items() if value is not None and value != []}
     config = given.pop("config", None)
@@ -172,7 +172,7 @@ def _split(value: str, columns: set[str]) -> list[str]:
 def _columns(options: dict[str, Any], study: Path | None) -> set[str]:
     from labelwise.storage.pool.array_source import open_rows
     from labelwise.storage.study.folder import Study
-    from labelwise.storage.study.settings import updated
+    from labelwise.storage.study.options import updated
     from labelwise.tasks.runtime.job import read_options
 
     before = Study(study).manifest().settings if study and Study(study).exists() else None

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from labelwise.storage.study.folder import Study
+from labelwise.storage.study.options import updated
 from labelwise.storage.study.outputs import check_output
-from labelwise.storage.study.settings import Settings, is_remote, updated
+from labelwise.storage.study.settings import Settings, is_remote
 from labelwise.tasks.model.beliefs import ProbabilityColumns
 from labelwise.tasks.model.prediction import open_model
 from labelwise.tasks.pool.prepare import require_pool

@@ -14,8 +14,9 @@ from labelwise.numerics.analysis.assessment import FEWEST_LABELS
 from labelwise.numerics.errors import InputError
 from labelwise.storage.records import replacing
 from labelwise.storage.study.folder import Study
+from labelwise.storage.study.options import updated
 from labelwise.storage.study.outputs import check_output
-from labelwise.storage.study.settings import GOAL_OPTIONS, Settings, updated
+from labelwise.storage.study.settings import GOAL_OPTIONS, Settings
 from labelwise.tasks.backtest.comparison import RANDOM, Backtest, compare, curve_of, label_counts
 from labelwise.tasks.backtest.data import Labelled, Split, read_labelled
 from labelwise.tasks.backtest.measures import measure_of

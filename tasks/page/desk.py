@@ -10,7 +10,8 @@ from labelwise.numerics.errors import InputError
 from labelwise.storage.kinds import Classes
 from labelwise.storage.pool.record import read_pool_record
 from labelwise.storage.study.folder import Study
-from labelwise.storage.study.settings import Settings, flag, is_remote, updated
+from labelwise.storage.study.options import updated
+from labelwise.storage.study.settings import Settings, flag, is_remote
 from labelwise.tasks.labels.rules import label_rules
 from labelwise.tasks.labels.sources.sheet import shown_columns
 from labelwise.tasks.page.answers import Reply, RowState, record_reply, state_of, version_of

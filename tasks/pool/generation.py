@@ -20,7 +20,8 @@ from labelwise.storage.pool.array_source import named_table
 from labelwise.storage.pool.blocks import BlockArray, Span, block_rows_for, create_array, open_array
 from labelwise.storage.pool.record import PoolRecord, SourceFile
 from labelwise.storage.pool.stored import pool_cells, values_name, write_values
-from labelwise.storage.study.settings import Settings, read_toml
+from labelwise.storage.study.options import read_toml
+from labelwise.storage.study.settings import Settings
 from labelwise.storage.tables import Schema
 from labelwise.tasks.model.families import family_of
 from labelwise.tasks.pool.drawing import (

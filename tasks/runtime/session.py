@@ -7,7 +7,8 @@ from typing import Any
 
 from labelwise.numerics.errors import InputError, LabelwiseError, explaining_disk_errors
 from labelwise.storage.study.folder import Manifest, Study
-from labelwise.storage.study.settings import PATH_OPTIONS, Settings, updated
+from labelwise.storage.study.options import updated
+from labelwise.storage.study.settings import PATH_OPTIONS, Settings
 
 _OWN_FILES = {"run.lock", "run.holder", "ledger.lock"}
 

@@ -8,7 +8,7 @@ from support import ROOT, run_study
 
 import labelwise
 from labelwise.storage.study.folder import Study
-from labelwise.storage.study.settings import read_options
+from labelwise.storage.study.options import read_options
 
 CIRCUIT = ROOT / "examples" / "circuit"
 

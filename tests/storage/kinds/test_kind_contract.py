@@ -16,7 +16,8 @@ from labelwise.storage.kinds import (
     kinds_from_json,
     kinds_to_json,
 )
-from labelwise.storage.study.settings import Settings, updated
+from labelwise.storage.study.options import updated
+from labelwise.storage.study.settings import Settings
 from labelwise.storage.tables import frame_table, open_table
 from labelwise.storage.tables.targets import filled, label_columns, point_positions, read_labels
 

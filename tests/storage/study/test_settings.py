@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from labelwise import InputError
-from labelwise.storage.study.settings import updated
+from labelwise.storage.study.options import updated
 
 
 def test_names_may_come_in_any_collection():

@@ -6,7 +6,7 @@ import pytest
 from support import Recorder, make_pool, save
 
 import labelwise
-from labelwise.storage.study.settings import updated
+from labelwise.storage.study.options import updated
 from labelwise.tasks.backtest.data import read_labelled
 from labelwise.tasks.backtest.summary import backtest_json, describe_backtest, draw_backtest
 from labelwise.tasks.backtest.trials import backtest
