@@ -8,7 +8,8 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python \
 	--config-settings-package labelwise:editable_mode=strict
 # An installer compiles no editable package, and each start would take seconds longer.
 COMPILE := $(BIN)/python -m compileall -q build/__editable__.*
-PARALLEL := --numprocesses 2 --dist loadgroup --no-loadscope-reorder
+# One more process than cores, since many tests wait for servers.
+PARALLEL := --numprocesses 3 --dist loadgroup --no-loadscope-reorder
 # The test tools are not compiled ahead, since that takes minutes and most are never imported.
 unexport PYTHONDONTWRITEBYTECODE
 

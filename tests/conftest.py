@@ -1,6 +1,7 @@
 """One Prefect home and one Prefect server for the whole suite."""
 
 import contextlib
+import gc
 import os
 import shutil
 import sqlite3
@@ -14,6 +15,7 @@ from hypothesis import settings
 
 # Tests run side by side, where BLAS threads would only wait for each other.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
+gc.set_threshold(10_000)
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -29,18 +31,18 @@ with lasting_server(0) as api:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The tests that need Prefect are slow. They go first, and to one worker with one server."""
+    """The tests that share Prefect's server are slow. They go first, and to one worker."""
 
-    def needs_prefect(item):
-        return not {"prefect_server", "migrated_home"}.isdisjoint(item.fixturenames)
+    def shares_server(item):
+        return "prefect_server" in item.fixturenames
 
     for item in items:
-        if needs_prefect(item):
+        if shares_server(item):
             item.add_marker(pytest.mark.slow)
         item.add_marker(
-            pytest.mark.xdist_group("prefect" if needs_prefect(item) else item.path.stem)
+            pytest.mark.xdist_group("prefect" if shares_server(item) else item.path.stem)
         )
-    items.sort(key=lambda item: (not needs_prefect(item), not item.get_closest_marker("slow")))
+    items.sort(key=lambda item: (not shares_server(item), not item.get_closest_marker("slow")))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -85,7 +87,9 @@ def prefect_server(private_home, empty_database):
 @pytest.fixture
 def migrated_home(request, empty_database, tmp_path):
     """A LABELWISE_HOME for a test that starts a server of its own."""
-    if not empty_database.exists():
+    with FileLock(f"{empty_database}.lock"):  # another worker may be migrating it now
+        is_ready = empty_database.exists()
+    if not is_ready:
         request.getfixturevalue("prefect_server")
     install(empty_database, tmp_path / "home")
     return tmp_path / "home"

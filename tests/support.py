@@ -1,5 +1,8 @@
 """Small pools, and ways to run studies on them."""
 
+import os
+import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -113,6 +116,19 @@ def command_line(*arguments, expect=0, cwd=".", env=None):
     assert done.returncode == expect, done.stdout + done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     return done
+
+
+def run_script(script, cwd):
+    """Run a guide's shell script, with `command_line` for its labelwise commands."""
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    said = ""
+    for part in re.split(r"^(labelwise .*)", script.replace("\\\n", ""), flags=re.MULTILINE):
+        if part.startswith("labelwise "):
+            done = command_line(*shlex.split(part, comments=True)[1:], cwd=cwd)
+            said += done.stdout + done.stderr
+        else:
+            subprocess.run(["sh", "-ec", part], cwd=cwd, env=environment, check=True)
+    return said
 
 
 def wait_until(condition, seconds=120):

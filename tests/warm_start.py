@@ -7,6 +7,7 @@ import sys
 from unittest.mock import patch
 
 IMPORTED = ["labelwise.cli", "labelwise._functions", "labelwise.flows.study", "pandas"]
+IMPORTED += ["prefect.flow_engine", "labelwise.flows.launch", "openpyxl", "chardet"]
 IMPORTED += ["labelwise.tasks.report.page", "labelwise.tasks.report.plots", "sklearn.ensemble"]
 
 

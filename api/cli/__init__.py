@@ -72,7 +72,9 @@ def _exit_on_lost_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
 def main() -> None:
     """Exit with 2 for bad input and 1 for any other foreseen failure, with no traceback."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    atexit.register(gc.freeze)  # or Python spends most of a second searching modules for garbage
+    # Python would spend a second searching our libraries for garbage, as they load and at exit.
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
     sys.unraisablehook = _exit_on_lost_interrupt
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):

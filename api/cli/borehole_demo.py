@@ -41,7 +41,8 @@ def run_demo(folder: Path) -> None:
 
     def from_random_labels(seed: int) -> Model:
         flows = _borehole.flow(*pool.T)
-        return learn(pool, lambda rows: flows[rows], budget=labels, sampler="uniform", seed=seed)
+        # The width shapes only the recovered network, which is slow to train and unused here.
+        return learn(pool, flows.__getitem__, budget=labels, sampler="uniform", seed=seed, width=1)
 
     random = []
     with ConsoleMonitor().bar("Trying random labels", _RANDOM_TRIES) as advance:

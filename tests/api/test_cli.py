@@ -1,16 +1,14 @@
 """The command line as a user meets it, and the commands in the guides."""
 
 import json
-import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from support import ROOT, command_line, make_pool, run_study, save, truth
+from support import ROOT, command_line, make_pool, run_script, run_study, save, truth
 
 import labelwise
 from labelwise.cli import options as _options
@@ -115,8 +113,7 @@ def test_bad_input_exits_with_2(tmp_path, arguments, message):
 @pytest.mark.parametrize("guide", ["simulator.md"])
 def test_the_guides_commands_run(tmp_path, prefect_server, guide):
     script = "\n".join(re.findall(r"```sh\n(.*?)```", (DOCS / guide).read_text(), flags=re.S))
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=os.environ | {"PATH": path}, check=True)
+    run_script(script, tmp_path)
     for manifest in tmp_path.glob("*/study.json"):
         assert "done" in command_line("status", manifest.parent).stdout.splitlines()[0]
     assert pd.read_csv(tmp_path / "predictions.csv").filter(like="_pred").notna().all(axis=None)

@@ -1,10 +1,9 @@
 import re
-import shlex
 import shutil
 
 import numpy as np
 import pandas as pd
-from support import ROOT, command_line
+from support import ROOT, run_script
 
 import labelwise
 
@@ -14,8 +13,7 @@ EXAMPLES = ROOT / "examples"
 def test_the_commands_of_the_flights_example(tmp_path, prefect_server):
     shutil.copytree(EXAMPLES, tmp_path / "examples")
     readme = (EXAMPLES / "flights" / "README.md").read_text(encoding="utf-8")
-    for command in re.findall(r"^labelwise (.*)", readme, re.MULTILINE):
-        command_line(*shlex.split(command), cwd=tmp_path)
+    run_script("".join(re.findall(r"```sh\n(.*?)```", readme, re.S)), tmp_path)
     model = labelwise.load(tmp_path / "flights-study")
     assert len(model.rows) == 200
     rest = pd.read_csv(tmp_path / "predicted.csv").drop(index=model.rows)

@@ -1,16 +1,13 @@
 """The commands of docs/lab.md as they stand, with the spreadsheet work that it describes."""
 
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from support import ROOT
+from support import ROOT, run_script
 
 GUIDE = (ROOT / "docs" / "lab.md").read_text()
 
@@ -22,15 +19,7 @@ def measured(rows):
 @pytest.mark.slow
 def test_the_lab_guides_commands_run(tmp_path, prefect_server):
     start, go_on, other_files, repeat, correct, export = re.findall(r"```sh\n(.*?)```", GUIDE, re.S)
-    path, sheet = Path(sys.executable).parent, tmp_path / "lab-study" / "to-label.xlsx"
-
-    def run(script):
-        env = os.environ | {"PATH": f"{path}{os.pathsep}{os.environ['PATH']}"}
-        done = subprocess.run(
-            ["sh", "-ec", script], cwd=tmp_path, env=env, capture_output=True, text=True
-        )
-        assert done.returncode == 0, done.stderr
-        return done.stdout + done.stderr
+    sheet, run = tmp_path / "lab-study" / "to-label.xlsx", partial(run_script, cwd=tmp_path)
 
     n = pd.Series(range(900))
     pool = pd.DataFrame(
