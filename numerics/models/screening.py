@@ -25,6 +25,8 @@ _ODD, _GROSS = 5.0, 10.0
 # A suspect's miss is also this many times the worst of the others, which heavy tails seldom give.
 _APART = 3.0
 _NEIGHBOURS = 3
+# A miss under this share of the labels' spread is no typo, however exact the others are.
+_TRIFLE = 0.01
 
 
 class _Misses(NamedTuple):
@@ -80,7 +82,8 @@ def mistyped_labels(Z: Floats, y: Floats, held_out: Floats, reference: Floats) -
     apart = (ranked[:-1] > _APART * ranked[1:]) & (ranked[:-1] > _GROSS)
     if not apart.any():
         return none
-    suspects = sizes >= ranked[:-1][apart].min()
+    is_material = np.abs(misses.residuals) > _TRIFLE * np.median(np.abs(y - np.median(y)))
+    suspects = (sizes >= ranked[:-1][apart].min()) & is_material
     return np.asarray(suspects & ~_borne_out(soft_clip(Z, 5), misses.residuals, suspects))
 
 

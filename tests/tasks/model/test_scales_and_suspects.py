@@ -4,7 +4,7 @@ import pytest
 
 import labelwise
 from labelwise.numerics.errors import InputError
-from labelwise.numerics.models.screening import still_missed
+from labelwise.numerics.models.screening import mistyped_labels, still_missed
 
 pytestmark = pytest.mark.slow
 
@@ -99,3 +99,10 @@ def test_labels_that_bear_each_other_out_are_a_finding_and_no_typos():
 
     model = learn(corner, **QUICK | {"budget": 96, "rounds": 4})
     assert np.sqrt(np.mean((model.predict(TEST) - corner(TEST)) ** 2)) < 0.6 * corner(TEST).std()
+
+
+def test_a_trifling_miss_among_exact_labels_is_no_suspect():
+    y = POOL[:60, 0] + 1e-4 * (np.arange(60) == 7)
+    assert not mistyped_labels(POOL[:60], y, POOL[:60, 0], POOL).any()
+    y[7] += 5
+    assert np.flatnonzero(mistyped_labels(POOL[:60], y, POOL[:60, 0], POOL)).tolist() == [7]
