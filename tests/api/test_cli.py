@@ -14,6 +14,8 @@ import labelwise
 from labelwise.cli import options as _options
 from labelwise.storage.study.settings import Settings
 
+pytestmark = pytest.mark.slow
+
 DOCS = ROOT / "docs"
 
 

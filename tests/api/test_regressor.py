@@ -17,6 +17,7 @@ def problem(rows=1500, seed=0):
     return X, np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2] + 0.05 * rng.normal(size=rows)
 
 
+@pytest.mark.slow
 def test_scikit_learns_checks_pass():
     results = check_estimator(LabelwiseRegressor(), on_skip=None)
     passed = {result["check_name"] for result in results if result["status"] == "passed"}
@@ -25,6 +26,7 @@ def test_scikit_learns_checks_pass():
     assert {result["check_name"] for result in results} - passed <= {"check_array_api_input"}
 
 
+@pytest.mark.slow
 def test_the_docs_example_predicts_as_learn_does():
     X, y = problem()
     X = np.column_stack([X * [1e-9, 1, 1e9] + [0, 1e4, 0], np.ones(len(X))])

@@ -44,6 +44,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.slow
 def test_any_change_calls_for_a_real_run(tmp_path, change):
     pool, study = save(make_pool(100), tmp_path / "pool.csv"), Study(tmp_path / "s")
     run_study(study.path, pool=pool, labels=pool, target="y", budget=10, family="linear", width=2)

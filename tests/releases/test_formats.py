@@ -17,6 +17,7 @@ from labelwise.tasks.progress.status import status_of
 
 @pytest.mark.parametrize("version", [1])
 @pytest.mark.parametrize("name", ["polynomial", "auto", "network"])
+@pytest.mark.slow
 def test_a_stored_study_opens_whole(tmp_path, version, name):
     shutil.unpack_archive(Path(__file__).parent / "formats" / f"{version}.zip", tmp_path)
     rows, expected = pd.read_csv(tmp_path / "pool.csv")[:20], pd.read_csv(tmp_path / "expected.csv")
@@ -35,6 +36,7 @@ def lab(tmp_path):
     return Study(tmp_path / "lab")
 
 
+@pytest.mark.slow
 def test_a_format_1_lab_study_goes_on_in_format_2(lab):
     old, sheet = lab.ledger.path.read_bytes(), lab.sheet_path.read_bytes()
     before = status_of(lab)

@@ -38,6 +38,7 @@ def test_every_released_flag_is_still_taken(command):
     assert {f"--{name}" for name in FLAGS[command].split()} <= flags
 
 
+@pytest.mark.slow
 def test_the_entry_points_that_studies_and_deployments_name_are_in_place():
     assert callable(import_module("labelwise.cli").main)
     assert import_module("labelwise._borehole").flow(*[2.0, 9, 9, 9, 9, 1, 9, 9]) > 0
@@ -52,6 +53,7 @@ def test_the_entry_points_that_studies_and_deployments_name_are_in_place():
     ]
 
 
+@pytest.mark.slow
 def test_the_python_interface(tmp_path):
     frame = make_pool(400)
     X, y = frame[["a", "b"]].to_numpy(), frame["y"].to_numpy()

@@ -11,6 +11,7 @@ RECORD = json.loads(Path(__file__).with_name("seeded_results.json").read_text())
 
 
 @pytest.mark.parametrize("name", STUDIES)
+@pytest.mark.slow
 def test_a_seeded_study_gives_its_recorded_results(name):
     found = results(name)
     assert found["rows"] == RECORD[name]["rows"]

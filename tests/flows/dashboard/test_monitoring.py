@@ -18,6 +18,8 @@ from labelwise.flows.dashboard.artifacts import study_key, table, text
 from labelwise.storage.study.folder import Study
 from labelwise.tasks.progress.status import status_of
 
+pytestmark = pytest.mark.slow
+
 AWKWARD = "a|b <b>é</b> *{x}* [l](http://x) `c` \\ &amp; _u_"
 
 

@@ -18,6 +18,8 @@ from labelwise.flows.hosting.environment import configure_prefect, configured_ap
 from labelwise.flows.hosting.server import lasting_server
 from labelwise.numerics.errors import InputError
 
+pytestmark = pytest.mark.slow
+
 FLOW = """
 from labelwise.flows.hosting.server import prefect_api
 with prefect_api() as connect:
@@ -122,7 +124,6 @@ def kill_and_see_the_family_end(process):
                 time.sleep(0.05)
 
 
-@pytest.mark.slow
 def test_defaults_yield_to_the_user(start, tmp_path):
     plain = json.loads(finish(start(SETTINGS))[0])
     assert (plain["DO_NOT_TRACK"], plain["PREFECT_SERVER_ANALYTICS_ENABLED"]) == ("1", "false")
@@ -165,7 +166,6 @@ def test_the_api_is_chosen_in_prefects_order(newcomer, tmp_path):
         configure_prefect()
 
 
-@pytest.mark.slow
 def test_prefects_files_are_honoured_and_a_dead_api_is_named_without_credentials(start, tmp_path):
     (tmp_path / "pyproject.toml").write_text('[tool.prefect]\nlogging.level = "ERROR"')
     (tmp_path / "prefect.toml").write_text(f'home = "{tmp_path}/own"\nclient.max_retries = 7')
@@ -186,7 +186,6 @@ def test_a_taken_port_is_refused(newcomer):
             pass
 
 
-@pytest.mark.slow
 def test_two_first_runs_after_a_kill_lose_no_record(start, tmp_path):
     home = tmp_path / ".labelwise"
     database = home / "prefect/prefect.db"
@@ -209,7 +208,6 @@ def test_two_first_runs_after_a_kill_lose_no_record(start, tmp_path):
     assert query(database, events) == [(16,)]
 
 
-@pytest.mark.slow
 def test_a_lasting_server_has_a_dashboard_and_runs_find_it(start, prefect_server, private_home):
     dashboard = prefect_server.removesuffix("/api")
     with httpx.Client(trust_env=False, follow_redirects=True, timeout=60) as browser:
@@ -226,7 +224,6 @@ def test_a_lasting_server_has_a_dashboard_and_runs_find_it(start, prefect_server
     wait_until(lambda: query(private_home / "prefect/prefect.db", done) == [(16,)])
 
 
-@pytest.mark.slow
 def test_a_damaged_database_is_passed_over_and_a_kill_leaves_nothing(start, tmp_path):
     (tmp_path / "prefect.db").write_bytes(b"not a database" * 100)
     run = start(HOLD, PREFECT_HOME=tmp_path)

@@ -19,6 +19,8 @@ from labelwise.storage.study.folder import Study
 from labelwise.tasks.progress.status import status_of
 from labelwise.tasks.report.page import write_report
 
+pytestmark = pytest.mark.slow
+
 
 def waiting_study(folder, **options):
     save(make_pool().drop(columns="y"), folder / "pool/0.csv")
@@ -61,7 +63,6 @@ def has_ended(process):
     return True
 
 
-@pytest.mark.slow
 def test_bad_input_is_refused_before_a_server_starts(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "environ", dict(os.environ))  # Prefect is configured in it
     study = waiting_study(tmp_path)
@@ -78,7 +79,6 @@ def test_bad_input_is_refused_before_a_server_starts(tmp_path, monkeypatch):
             serve_studies([study, folder], every=every, cron=cron, port=0)
 
 
-@pytest.mark.slow
 def test_a_schedule_takes_in_labels_and_new_rows(prefect_server, tmp_path):
     study = waiting_study(tmp_path, allowance=5)
     write_report(Study(study))
@@ -110,7 +110,6 @@ def test_a_schedule_takes_in_labels_and_new_rows(prefect_server, tmp_path):
     assert api.http.get(f"/deployments/{runs[0]['deployment_id']}").json()["paused"]
 
 
-@pytest.mark.slow
 def test_killed_runs_do_not_block_the_next(tmp_path, migrated_home):
     study, namesake = waiting_study(tmp_path / "a"), waiting_study(tmp_path / "b")
     manifest, called = Study(study).manifest(), tmp_path / "called"

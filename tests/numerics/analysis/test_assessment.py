@@ -32,6 +32,7 @@ def assessments():
     return [biased_assessment(seed) for seed in range(40)]
 
 
+@pytest.mark.slow
 def test_the_estimate_is_unbiased_and_its_interval_covers(assessments):
     assert np.mean([each.rmse for each in assessments]) == pytest.approx(TRUE_RMSE, rel=0.03)
     assert np.mean([each.rmse_low < TRUE_RMSE < each.rmse_high for each in assessments]) >= 0.8

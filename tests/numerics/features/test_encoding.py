@@ -10,6 +10,8 @@ from support import make_pool, truth
 import labelwise
 from labelwise.numerics.features.encoding import ColumnStatistics, fit_encoding
 
+pytestmark = pytest.mark.slow
+
 
 @settings(max_examples=30)
 @given(st.integers(0, 2**32), st.integers(1, 7), st.sampled_from([0.0, 1e9]))

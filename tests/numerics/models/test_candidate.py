@@ -43,6 +43,7 @@ def fitted(request, candidates):
     return candidates[request.param]
 
 
+@pytest.mark.slow
 def test_every_kind_of_model_is_registered(candidates):
     assert {type(each.member.model) for each in candidates} == set(MODELS)
 
@@ -81,6 +82,7 @@ def product():
 
 @pytest.mark.parametrize("activation", ["relu", "sigmoid", "tanh", "polynomial"])
 @pytest.mark.parametrize("gauss_newton_labels", [0, 1000])
+@pytest.mark.slow
 def test_networks_train_with_every_activation(
     monkeypatch, product, activation, gauss_newton_labels
 ):

@@ -76,6 +76,7 @@ def test_prior_features_are_few_independent_and_picklable(family):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_each_family_learns_and_knows_its_error(fitted, family):
     predictor, unseen = fitted[family], POOL[100:]
     error = rmse(predictor.predict(unseen), ridge(unseen))
@@ -146,6 +147,7 @@ def test_a_round_of_constant_labels_does_not_spoil_the_next():
     assert rmse(predictor.predict(POOL), ridge(POOL)) < 0.1
 
 
+@pytest.mark.slow
 def test_steps_are_left_to_trees():
     y = 3 * ((POOL[:, 0] > 0) & (POOL[:, 1] < 0.4)) + np.where(POOL[:, 2] > 0.3, 1.0, -1.0)
     blend, kernels = (fit(POOL[:120], y[:120], family) for family in ("auto", "kernel"))
@@ -154,6 +156,7 @@ def test_steps_are_left_to_trees():
 
 
 @pytest.mark.parametrize("inputs", [40, 400])
+@pytest.mark.slow
 def test_a_few_relevant_inputs_are_found_among_many(inputs):
     Z = np.random.default_rng(5).uniform(-1.7, 1.7, (500, inputs))
     y = np.sin(Z[:, 7]) + 0.5 * Z[:, 23] ** 2 + 0.5 * Z[:, 31]
@@ -166,6 +169,7 @@ def test_selecting_among_wide_inputs_does_not_flatter_noise():
     assert rmse(fit(Z, y, reference=Z).held_out, y) > 0.93 * y.std()
 
 
+@pytest.mark.slow
 def test_a_label_of_known_noise_counts_for_less():
     y, noise = ridge(POOL[:60]), np.zeros(60)
     y[:6], noise[:6] = y[:6] + np.array([1, -1] * 3), 1.0
@@ -203,6 +207,7 @@ AWKWARD = {
 @pytest.mark.parametrize("family", ["auto", "network"])
 @pytest.mark.parametrize("case", AWKWARD)
 @pytest.mark.filterwarnings("error")
+@pytest.mark.slow
 def test_awkward_labels_give_a_usable_predictor(monkeypatch, case, family):
     monkeypatch.setattr(committee, "_GAUSS_NEWTON_STEPS", 4)
     Z, y, reference = AWKWARD[case]
@@ -217,6 +222,7 @@ def test_awkward_labels_give_a_usable_predictor(monkeypatch, case, family):
 
 
 @pytest.mark.parametrize("family", ["kernel", "network"])
+@pytest.mark.slow
 def test_the_paths_for_many_labels_learn_too(monkeypatch, family):
     monkeypatch.setattr(learner, "_TUNING_LABELS", 80)
     monkeypatch.setattr(posterior, "EXACT_LABELS", 100)
@@ -232,6 +238,7 @@ def test_the_paths_for_many_labels_learn_too(monkeypatch, family):
     assert 0.045 < rmse(predictor.held_out, y[:400]) < 0.1
 
 
+@pytest.mark.slow
 def test_chosen_rows_beat_random_rows():
     y = ridge(POOL) + np.cos(POOL[:, 2])
     first = fit(POOL[:30], y[:30], final=False)

@@ -91,6 +91,7 @@ def test_strict_form_trains_only_w_and_finds_a_network_of_that_form(activation):
 
 @pytest.mark.parametrize("width", [1, 7, 70])
 @pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.slow
 def test_a_given_width_is_kept(width, strict):
     def teacher(x):
         return x[:, 0] - x[:, 1]
@@ -100,6 +101,7 @@ def test_a_given_width_is_kept(width, strict):
     assert found.relative_residual < (0.7 if width == 1 else 0.1)
 
 
+@pytest.mark.slow
 def test_a_looser_tolerance_gives_a_narrower_network():
     loose, tight = (recover_network(quadratic, normal_rows(2000), tolerance=t) for t in (1, 0.02))
     assert len(loose.network.a) < len(tight.network.a)
@@ -168,6 +170,7 @@ def test_a_constant_teacher(level):
 
 
 @pytest.mark.parametrize(("bend", "clipped"), [(np.asarray, False), (np.arcsinh, True)])
+@pytest.mark.slow
 def test_heavy_tails_are_clipped_only_when_that_helps(bend, clipped):
     pool = np.random.default_rng(0).standard_t(2.5, size=(4000, 3))
     found = recover_network(lambda x: bend(x).sum(axis=1), pool / pool.std(axis=0), tolerance=0.2)

@@ -14,6 +14,8 @@ from labelwise.numerics.sampling import bss, sequential
 from labelwise.numerics.sampling.algorithm2 import randomized_sampling
 from labelwise.numerics.sampling.certificate import Coefficients, certify, mix
 
+pytestmark = pytest.mark.slow
+
 
 def whitened(rows, dimension, seed):
     heavy_tailed = np.random.default_rng(seed).standard_t(3, size=(rows, dimension))
@@ -72,7 +74,6 @@ def test_same_potential_and_law_on_the_same_draws(dimension, gamma):
         B = B + u * fast.mid * np.outer(vectors[row], vectors[row])
 
 
-@pytest.mark.slow
 def test_first_three_draws_follow_the_printed_law():
     vectors, gamma, runs = np.array([[1, 0], [2**0.5, 0], [0, 3**0.5]]), 0.75, 2000
     expected = np.zeros((3, 3, 3))
@@ -153,7 +154,6 @@ def test_every_sampler_spends_the_budget_and_certifies_what_it_reached(pool, sam
     assert ("outside the paper's" in picked.certificate.statement) == (sampler == "pivotal")
 
 
-@pytest.mark.slow
 def test_mean_excess_error_is_within_epsilon(pool):
     X, vectors = pool
     y = np.sin(3 * X[:, 0]) * X[:, 1] ** 2
@@ -187,7 +187,6 @@ def leverage_procedure(vectors, epsilon, rng):
     return draws, np.tile(leverage / (n * p), (len(draws), 1)), sequential.tally(draws)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("procedure", "epsilon"),
     [(algorithm2_procedure, 0.02), (leverage_procedure, 0.5), (leverage_procedure, 0.005)],

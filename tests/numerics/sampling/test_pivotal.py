@@ -7,6 +7,8 @@ from labelwise.numerics.features.polynomial import Monomials
 from labelwise.numerics.sampling.balancing import balanced_sample
 from labelwise.numerics.sampling.pivotal import inclusion_probabilities, pivotal_sample
 
+pytestmark = pytest.mark.slow
+
 
 @settings(max_examples=25)
 @given(st.integers(1, 300), st.floats(0, 1), st.integers(0, 2**32), st.booleans())
@@ -20,7 +22,6 @@ def test_exactly_the_count_is_picked(rows, share, seed, repeated_points):
     assert ((sample.probabilities > 0) & (sample.probabilities <= 1)).all()
 
 
-@pytest.mark.slow
 def test_each_row_is_picked_as_often_as_its_weight_says():
     rng, rows, repeats = np.random.default_rng(0), 120, 250
     points, scores = rng.normal(size=(rows, 2)), rng.lognormal(sigma=0.8, size=rows)
@@ -35,7 +36,6 @@ def test_each_row_is_picked_as_often_as_its_weight_says():
     assert np.mean(deviations**2) < 1.4
 
 
-@pytest.mark.slow
 def test_a_coarse_tree_keeps_the_marginals():
     rng = np.random.default_rng(0)
     points, chances = rng.normal(size=(60, 2)), inclusion_probabilities(rng.lognormal(size=60), 20)
@@ -43,7 +43,6 @@ def test_a_coarse_tree_keeps_the_marginals():
     np.testing.assert_allclose(np.bincount(samples.ravel()) / 800, chances, atol=0.055)
 
 
-@pytest.mark.slow
 def test_spreading_and_balancing_each_lower_the_excess_error():
     rng = np.random.default_rng(0)
     points = rng.uniform(-2, 2, size=(3000, 3))

@@ -43,6 +43,7 @@ def label(row, value=1.0):
 
 @settings(max_examples=50)
 @given(histories)
+@pytest.mark.slow
 def test_every_entry_is_kept_and_the_last_value_counts(entries):
     with tempfile.TemporaryDirectory() as folder:
         path, latest = Path(folder, "ledger.jsonl"), {}
@@ -58,6 +59,7 @@ def test_every_entry_is_kept_and_the_last_value_counts(entries):
 
 @settings(max_examples=60)
 @given(histories, st.floats(0, 1))
+@pytest.mark.slow
 def test_a_write_cut_at_any_byte_loses_only_itself(entries, share):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "ledger.jsonl")
@@ -89,6 +91,7 @@ def test_a_newer_format_is_refused(tmp_path):
         Ledger(path).read()
 
 
+@pytest.mark.slow
 def test_processes_append_at_once(tmp_path):
     program = (
         "import sys, pathlib; from labelwise.storage.study.ledger import *\n"

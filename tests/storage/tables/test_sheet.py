@@ -162,6 +162,7 @@ def test_a_sheet_saved_as_a_workbook(tmp_path):
     ),
     decimal=st.sampled_from(".,"),
 )
+@pytest.mark.slow
 def test_every_label_comes_back_to_its_row(tmp_path_factory, typed, decimal):
     path = tmp_path_factory.getbasetemp() / "to-label.csv"
     rows = [{"x": f"0{decimal}5", "note": note} for _, note in typed.values()]

@@ -17,6 +17,8 @@ from labelwise.storage.tables import ReadOptions, infer_schema, open_table, to_r
 from labelwise.storage.tables.formats import delimited
 from labelwise.storage.tables.values.numerals import cast_plain, parse_number
 
+pytestmark = pytest.mark.slow
+
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 numbers = st.floats(allow_nan=False, allow_infinity=False)
 awkward_text = st.text('ab é€,;\t"\n#', max_size=6)
@@ -27,7 +29,6 @@ def path(tmp_path_factory):
     return tmp_path_factory.mktemp("properties") / "pool.csv"
 
 
-@pytest.mark.slow
 @settings(seeded, max_examples=60)
 @given(
     rows=st.lists(
@@ -85,7 +86,6 @@ def test_the_fast_and_the_careful_parser_agree(cell, mark):
         assert fast[0] == careful
 
 
-@pytest.mark.slow
 @settings(seeded, max_examples=150)
 @given(
     pieces=st.lists(

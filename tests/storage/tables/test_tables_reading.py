@@ -101,6 +101,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.slow
 def test_every_form_reads_as_the_clean_file(saved, form):
     schema, raw = ingest(open_table(saved(FORMS[form])))
     assert [column.name for column in schema.columns] == ["x", "load", "kind"]

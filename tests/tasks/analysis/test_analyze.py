@@ -11,6 +11,8 @@ from typer.testing import CliRunner
 import labelwise
 from labelwise.cli import app
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"degree": 2, "width": 1}
 
 
@@ -18,7 +20,6 @@ def analyze(*arguments):
     return CliRunner().invoke(app, ["analyze", *map(str, arguments)], catch_exceptions=False).stdout
 
 
-@pytest.mark.slow
 def test_ishigami_is_within_two_hundredths_at_150_labels():
     X = np.random.default_rng(0).uniform(-np.pi, np.pi, (5000, 3))
     y = np.sin(X[:, 0]) * (1 + 0.1 * X[:, 2] ** 4) + 7 * np.sin(X[:, 1]) ** 2

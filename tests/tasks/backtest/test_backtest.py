@@ -77,6 +77,7 @@ def test_label_counts_end_at_the_budget_and_cover_the_basis():
     assert label_counts(100, 0, batch=12) == [12, 24, 60, 100]
 
 
+@pytest.mark.slow
 def test_each_point_is_what_learn_gives(tmp_path):
     frame = make_pool(300).assign(day=pd.date_range("2024-01-01", periods=300, freq="7h"))
     frame.loc[::9, ["b", "kind", "day"]] = None
@@ -95,6 +96,7 @@ def test_each_point_is_what_learn_gives(tmp_path):
         assert curve.scores[-1] == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-6)
 
 
+@pytest.mark.slow
 def test_the_command_on_a_pool_where_random_labels_miss_a_rare_kind(tmp_path, monkeypatch):
     frame = make_pool(3000)[["a", "kind", "y"]]
     frame["kind"] = np.where(np.arange(3000) % 150 == 0, "rare", "usual")

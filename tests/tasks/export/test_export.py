@@ -84,6 +84,7 @@ def odd_rows():
 
 @pytest.mark.parametrize("clip", [0.0, 5.0])
 @pytest.mark.parametrize("activation", get_args(Activation))
+@pytest.mark.slow
 def test_both_formats_give_the_networks_own_values(study, activation, clip):
     stored, rng = load_model(study.model_path), np.random.default_rng(0)
     assert set(stored.encoding.operation) == set(Operation)

@@ -15,6 +15,8 @@ from labelwise.storage.study.answer import read_answer
 from labelwise.storage.study.folder import Study
 from labelwise.tasks.progress.status import describe
 
+pytestmark = pytest.mark.slow
+
 POOL = make_pool(800, noise=0).assign(mass=lambda frame: frame["a"] + frame["b"])
 
 
@@ -47,7 +49,6 @@ def test_most_of_the_best_rows_are_found(finished):
     assert f"The best row measured is row {winner.row}," in describe(status)
 
 
-@pytest.mark.slow
 def test_the_command_shows_measured_and_promising_rows(finished, capsys):
     folder, _ = finished
     shown = json.loads(command_line("best", folder / "study", "--json").stdout)

@@ -11,6 +11,8 @@ import labelwise
 from labelwise.storage.study.folder import Study
 from labelwise.tasks.goals.search import Search
 
+pytestmark = pytest.mark.slow
+
 POOL = make_pool(500)
 X, Y = POOL.drop(columns="y"), POOL["y"].to_numpy()
 GOALS = [{}, {"maximize": "y"}, {"find": "y > 3"}]
@@ -30,7 +32,6 @@ class Enough(KeyboardInterrupt):
     pass
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [*FAMILIES, *({**goal, **each} for goal in GOALS[1:] for each in FAMILIES[::3])],

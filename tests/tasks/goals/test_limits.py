@@ -11,13 +11,14 @@ from labelwise.cli.predicting import write_predictions
 from labelwise.tasks.model import observations
 from labelwise.tasks.progress.status import describe
 
+pytestmark = pytest.mark.slow
+
 
 def four_branch(X):
     along, across = (X[:, 0] + X[:, 1]) / np.sqrt(2), X[:, 0] - X[:, 1]
     return np.minimum(3 + 0.1 * across**2 - np.abs(along), 6 / np.sqrt(2) - np.abs(across))
 
 
-@pytest.mark.slow
 def test_all_four_branches_are_found_and_counted(tmp_path, monkeypatch):
     # The model's sample then holds few failures, as it would of a pool of millions.
     monkeypatch.setattr(observations, "SAMPLE_CELLS", 4000)

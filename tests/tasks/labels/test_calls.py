@@ -187,6 +187,7 @@ def test_a_timeout_ends_the_whole_family(folder):
 
 
 @pytest.mark.parametrize("on_dask", [False, True])
+@pytest.mark.slow
 def test_calls_overlap_but_wait_for_the_consumer(folder, client, on_dask):
     script = "echo $$ >> pids; until [ $(wc -l < pids) -ge 3 ]; do sleep 0.02; done; echo $0"
     caller = make(folder, command=f"sh -c '{script}' {{x}}", timeout=60)
@@ -199,6 +200,7 @@ def test_calls_overlap_but_wait_for_the_consumer(folder, client, on_dask):
 
 
 @pytest.mark.parametrize(("source", "on_dask"), [(HANG_COMMAND, False), (HANG_ORACLE, True)])
+@pytest.mark.slow
 def test_closing_ends_the_calls_in_flight(folder, client, source, on_dask, monkeypatch):
     if not on_dask:
         monkeypatch.setattr(attempts, "Guarded", partial(Guarded, grace=0.1))
@@ -220,6 +222,7 @@ def test_closing_ends_the_calls_in_flight(folder, client, source, on_dask, monke
         (HANG_COMMAND, signal.SIGKILL, True),
     ],
 )
+@pytest.mark.slow
 def test_nothing_outlives_a_killed_run(folder, client, source, number, on_dask):
     cluster = f"__import__('distributed').Client({client.scheduler.address!r})" if on_dask else None
     script = f"""
@@ -259,6 +262,7 @@ def test_parameters_decide_what_an_oracle_gets(function, given):
     assert call(7, {"x": 1.5, "kind": None, "row_id": "007"}) == given
 
 
+@pytest.mark.slow
 def test_an_oracle_survives_bad_rows_and_is_imported_only_when_needed(folder):
     source = """
         import os, sys, time
@@ -285,6 +289,7 @@ def test_an_oracle_survives_bad_rows_and_is_imported_only_when_needed(folder):
     assert len(pids(folder)) == 4 and not living(folder)
 
 
+@pytest.mark.slow
 def test_a_dask_worker_ends_an_oracle_that_nobody_uses(folder, client, monkeypatch):
     monkeypatch.setattr("labelwise.tasks.labels.calls.dispatch.IDLE_SECONDS", 0.2)
     (folder / "own.py").write_text(

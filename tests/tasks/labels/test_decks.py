@@ -81,6 +81,7 @@ def answers(folder, rows=(0,), **options):
         return found, stages.job.monitor.notices
 
 
+@pytest.mark.slow
 def test_each_row_runs_in_a_folder_of_its_own_that_is_kept(folder):
     (folder / "case/system").mkdir(parents=True)
     (folder / "case/system/id").write_text("{row_id}")
@@ -151,6 +152,7 @@ def test_what_would_waste_every_call_is_refused_before_the_first(folder, deck, o
     assert not (folder / "study").exists()
 
 
+@pytest.mark.slow
 def test_learn_runs_a_deck_and_takes_its_targets_from_read(folder, monkeypatch):
     monkeypatch.chdir(folder)
     frame = pd.read_csv("pool.csv")[["x", "z"]]

@@ -13,6 +13,8 @@ from labelwise.cli import intake
 from labelwise.numerics.features.censoring import Censored
 from labelwise.tasks.labels.matching import same_label
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def no_report(monkeypatch):

@@ -16,6 +16,8 @@ from labelwise.storage.study.folder import Study
 from labelwise.tasks.model.families import learned
 from labelwise.tasks.selection.strategies import model_guided
 
+pytestmark = pytest.mark.slow
+
 FRESH = make_pool(300, seed=9)
 QUADRATIC = {"target": "y", "degree": 2}
 

@@ -19,6 +19,8 @@ from labelwise.storage.study.outputs import check_output
 from labelwise.tasks.pipeline import stages
 from labelwise.tasks.progress.status import describe, status_of
 
+pytestmark = pytest.mark.slow
+
 X = POOL[["heat", "dose"]]
 QUICK = {"budget": 20, "family": "linear", "width": 1}
 
@@ -86,7 +88,6 @@ def done(tmp_path):
     return Bench(tmp_path)
 
 
-@pytest.mark.slow
 def test_a_correction_refits_the_model_and_the_report(done):
     row = min(done.study.ledger.read().values)
     done.label(f"{row},1e60", mode="correct")

@@ -11,6 +11,8 @@ from labelwise import InputError
 from labelwise.cli import app, intake
 from labelwise.storage.study.folder import Study
 
+pytestmark = pytest.mark.slow
+
 POOL = make_pool().assign(key=[f"{n:05d}" for n in range(600)], note="=SUM(A1)")
 ANSWERS = dict(zip(POOL["key"], POOL["y"], strict=True))
 

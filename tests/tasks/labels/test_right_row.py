@@ -16,6 +16,8 @@ from labelwise.storage.records import DamagedError
 from labelwise.storage.tables import Column
 from labelwise.tasks.labels.edits import find_edits
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def no_report(monkeypatch):

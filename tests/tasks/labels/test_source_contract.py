@@ -34,6 +34,7 @@ def test_every_source_is_under_contract():
 
 
 @pytest.mark.parametrize("name", SOURCES)
+@pytest.mark.slow
 def test_each_row_is_answered_once_with_its_own_label_or_a_cause(tmp_path, name):
     if name == "queue" and not os.environ.get("LABELWISE_TEST_SLURM"):
         pytest.skip("needs the Slurm that .ci/slurm starts")

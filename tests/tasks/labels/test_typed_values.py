@@ -14,6 +14,8 @@ from labelwise.tasks.labels.sources import label_source
 from labelwise.tasks.pool import sources
 from labelwise.tasks.runtime.job import InMemory
 
+pytestmark = pytest.mark.slow
+
 SEED = 1234567890123456789
 FRAME = pd.DataFrame(
     {

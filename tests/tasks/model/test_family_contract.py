@@ -15,6 +15,7 @@ FAMILIES = [{"family": name} for name in ("linear", "polynomial", "kernel", "net
 
 
 @pytest.mark.parametrize("options", [*FAMILIES, {"basis": "own:basis"}], ids=str)
+@pytest.mark.slow
 def test_a_fit_predicts_from_raw_rows_encoded_rows_and_its_arrays(tmp_path, options):
     given = InMemory(X, lambda rows: Y[rows], lambda raw: np.column_stack([raw**0, raw]))
     with stages_of(tmp_path / "study", given=given, budget=30, rounds=1, **options) as stages:

@@ -7,6 +7,8 @@ from scipy import optimize, stats
 import labelwise
 from labelwise.tasks.model.families import learned
 
+pytestmark = pytest.mark.slow
+
 RNG = np.random.default_rng(0)
 X = RNG.uniform(-1, 1, (80, 2))
 TRUTH = 1 + 2 * X[:, 0] - X[:, 1]
@@ -36,7 +38,6 @@ def test_least_squares_with_bounds_is_the_tobit_estimate():
     assert len(model.rows) == len(X)
 
 
-@pytest.mark.slow
 def test_a_learned_model_and_a_goal_follow_the_trend_beyond_the_limit(tmp_path):
     labels, far = bounded(TRUTH + (Y - TRUTH) / 8, 0.5), TRUTH < -0.5
     options = {"budget": 40, "rounds": 1, "width": 1, "family": "kernel", "find": "y < 0"}

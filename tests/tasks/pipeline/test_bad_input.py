@@ -42,6 +42,7 @@ def never(rows):
         (make_pool(), {"cost": "a"}, "positive cost"),
     ],
 )
+@pytest.mark.slow
 def test_from_python(pool, options, message):
     with pytest.raises(InputError, match=message):
         labelwise.learn(pool, never, **{"budget": 20} | options)
@@ -68,6 +69,7 @@ def test_a_refused_start_leaves_no_study(tmp_path, options, message):
     assert not (tmp_path / "study").exists()
 
 
+@pytest.mark.slow
 def test_a_refused_change_leaves_the_study_as_it_was(tmp_path):
     save(make_pool(), tmp_path / "pool.csv")
     run_study(tmp_path / "study", pool="pool.csv", target="y", budget=20, family="linear")

@@ -18,6 +18,8 @@ import labelwise
 from labelwise.storage.study.folder import Study
 from labelwise.tasks.progress.status import status_of
 
+pytestmark = pytest.mark.slow
+
 SIMULATOR = """\
 echo "$1" >> calls.log
 [ -e hang ] && [ "$(wc -l < calls.log)" -gt 4 ] && sleep 600

@@ -13,6 +13,8 @@ import labelwise
 from labelwise import InputError, LabelwiseError
 from labelwise.storage.study.folder import BusyError, Study
 
+pytestmark = pytest.mark.slow
+
 FRESH = make_pool(300, seed=9)
 
 

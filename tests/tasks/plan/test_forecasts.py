@@ -13,6 +13,7 @@ from labelwise.tasks.plan.rehearsal import make_plan
 @pytest.mark.parametrize(
     "method", [{"family": "linear", "rounds": 2, "budget": 40}, {"degree": 1, "epsilon": 0.5}]
 )
+@pytest.mark.slow
 def test_labels_rounds_and_disk_are_those_of_the_run(tmp_path, method):
     pool = str(save(make_pool(40_000), tmp_path / "pool.parquet"))
     options = {"pool": pool, "labels": pool, "target": "y", **method}

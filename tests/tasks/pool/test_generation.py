@@ -53,6 +53,7 @@ def test_the_rows_of_the_first_release_are_drawn_again(tmp_path):
     assert (np.searchsorted([10, 20, 50], frame["c"]).sum(), frame["on"].sum()) == (10069, 5000)
 
 
+@pytest.mark.slow
 def test_a_study_of_format_1_finds_its_rows_again(tmp_path):
     study = tmp_path / "study"
     run_study(study, inputs=inputs(tmp_path, CATEGORIES), size=10_000, budget=8, **LINEAR)
@@ -94,6 +95,7 @@ def test_levels_and_categories_give_each_combination_once(tmp_path):
     pd.testing.assert_frame_equal(part, whole[:20])
 
 
+@pytest.mark.slow
 def test_python_and_the_file_give_one_pool_and_one_model(tmp_path):
     space = {
         "constraints": ["plies * wind <= 40"],
@@ -184,6 +186,7 @@ def test_a_new_level_or_constant_keeps_the_labels_and_each_combination_once(tmp_
     assert (pool[list(simulation.calls)[:6], 2] == 9).all()
 
 
+@pytest.mark.slow
 def test_an_edit_that_the_labels_cannot_follow_is_refused(tmp_path):
     study, first = tmp_path / "study", f"a = {{distribution = {WIDE}}}\n{CATEGORIES}"
     run_study(study, inputs=inputs(tmp_path, first), size=200, budget=12, **LINEAR)

@@ -18,6 +18,8 @@ from labelwise.tasks.pool import ingestion
 from labelwise.tasks.pool.prepare import prepare_pool
 from labelwise.tasks.runtime import workspace
 
+pytestmark = pytest.mark.slow
+
 ROWS = 1000
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame(

@@ -13,6 +13,8 @@ from labelwise.storage.pool import blocks
 from labelwise.storage.pool.record import read_pool_record
 from labelwise.tasks.runtime import workspace
 
+pytestmark = pytest.mark.slow
+
 ROWS = 6 * 128
 OPTIONS = {"target": "y", "budget": 8, "family": "linear", "command": "echo {a}"}
 

@@ -81,6 +81,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.slow
 def test_every_form_gives_the_same_rows(job_of, tmp_path, form):
     make, expected = FORMS[form]
     missing = ["-999.9"] if "marker" in form else []

@@ -38,6 +38,7 @@ def predict(study, source, out):
 @pytest.mark.parametrize(
     ("name", "parts"), [(None, 3), ("a.parquet", 3), ("a.csv", 3), ("a.zarr", 3), ("gap.csv", 1)]
 )
+@pytest.mark.slow
 def test_every_source_gives_the_same_in_each_form(study, tmp_path, name, parts):
     source = name and tmp_path / name
     if name == "a.zarr":
@@ -59,6 +60,7 @@ def test_every_source_gives_the_same_in_each_form(study, tmp_path, name, parts):
 
 
 @pytest.mark.parametrize("out", ["parts/", "out.zarr"])
+@pytest.mark.slow
 def test_a_folder_is_replaced_whole_and_only_if_it_holds_predictions(study, tmp_path, out):
     def rows():
         is_zarr = out.endswith(".zarr")

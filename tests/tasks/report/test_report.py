@@ -27,6 +27,8 @@ from labelwise.tasks.report.evidence import Evidence
 from labelwise.tasks.report.page import write_report
 from labelwise.tasks.report.views.inputs import input_sections
 
+pytestmark = pytest.mark.slow
+
 SCRIPT, MATH, CJK = "<script>document.title='run'</script>", r"$\frac{$ & 温度", "<b>収率</b>"
 OF_THE_FIT = {"Learning curve", "Predicted against observed", "Recovery residual"}
 OF_THE_CHOICE = {"Leverage", "Chosen rows over the pool"}

@@ -24,6 +24,8 @@ from labelwise import InputError
 from labelwise.storage.study.folder import Study
 from labelwise.tasks.runtime.compute import computing
 
+pytestmark = pytest.mark.slow
+
 X = np.random.default_rng(0).normal(size=(200_000, 4))
 KEY, SECRET = "labelwise-test-key", "labelwise-test-secret"
 

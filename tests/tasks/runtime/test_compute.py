@@ -26,6 +26,7 @@ def certificates(cluster):
         yield
 
 
+@pytest.mark.slow
 def test_a_tls_scheduler_asks_for_certificates(cluster):
     with (
         pytest.raises(InputError, match=r"No TLS connection.*CA_FILE"),
@@ -35,6 +36,7 @@ def test_a_tls_scheduler_asks_for_certificates(cluster):
     gc.collect()  # a failed client that is collected while the next one starts blocks it
 
 
+@pytest.mark.slow
 def test_a_task_that_raises_timeout_error_ends_the_pass(cluster, certificates):
     def slow_disk(item):
         raise TimeoutError("the disk did not answer")

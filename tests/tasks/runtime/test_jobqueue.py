@@ -19,6 +19,7 @@ pytestmark = [
 ]
 
 
+@pytest.mark.slow
 def test_workers_from_dask_jobqueue_read_score_and_predict(tmp_path, monkeypatch):
     jobqueue = pytest.importorskip("dask_jobqueue")
     monkeypatch.setattr(ingestion, "_LEAST_BYTES", 0)

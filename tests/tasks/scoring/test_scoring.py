@@ -24,6 +24,8 @@ from labelwise.tasks.runtime.job import InMemory, Job
 from labelwise.tasks.runtime.session import running
 from labelwise.tasks.scoring import leverage as scoring_stage
 
+pytestmark = pytest.mark.slow
+
 
 def score(folder, X, basis=None, monitor=None, **options):
     study, options = Study(folder), {"target": "y", "basis": basis and "own:basis", **options}

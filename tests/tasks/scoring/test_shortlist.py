@@ -17,6 +17,8 @@ from labelwise.tasks.scoring import candidates
 from labelwise.tasks.scoring.shortlist import Shortlist, Thinning, poisson_draws
 from labelwise.tasks.selection.strategies import model_guided
 
+pytestmark = pytest.mark.slow
+
 X = np.random.default_rng(0).standard_t(4, size=(110_000, 3))
 
 

@@ -25,6 +25,7 @@ def test_every_strategy_is_under_contract():
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_the_budget_is_spent_on_distinct_rows_that_stand_for_the_pool(tmp_path, name):
     options, may_promise = CASES[name]
     given = InMemory(X, lambda rows: Y[rows] > 0 if "classes" in options else Y[rows])
