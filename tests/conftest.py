@@ -1,4 +1,4 @@
-"""One Prefect home and one Prefect server for the whole suite."""
+"""One Prefect home and one Prefect server for each test process."""
 
 import contextlib
 import gc
@@ -31,17 +31,18 @@ with lasting_server(0) as api:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The tests that share Prefect's server are slow. They go first, and to one worker."""
+    """The tests that share a Prefect server are slow. They go first, in two groups of about
+    equal length, since each worker that runs them starts a server of its own."""
 
     def shares_server(item):
         return "prefect_server" in item.fixturenames
 
     for item in items:
+        group = item.path.stem
         if shares_server(item):
             item.add_marker(pytest.mark.slow)
-        item.add_marker(
-            pytest.mark.xdist_group("prefect" if shares_server(item) else item.path.stem)
-        )
+            group = "prefect-api" if item.path.parent.name == "api" else "prefect"
+        item.add_marker(pytest.mark.xdist_group(group))
     items.sort(key=lambda item: (not shares_server(item), not item.get_closest_marker("slow")))
 
 

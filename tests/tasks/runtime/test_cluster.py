@@ -75,7 +75,7 @@ def test_two_worker_processes_give_the_rows_and_model_that_threads_give(tmp_path
     options = {"pool": "pool.parquet", "target": "y", "oracle": "sim:label", "budget": 30}
     environment = dict(os.environ)
     for name, compute in {"threads": {}, "workers": {"workers": 2}}.items():
-        run_study(tmp_path / name, degree=2, sampler="bss", **options, **compute)
+        run_study(tmp_path / name, degree=2, sampler="bss", width=4, **options, **compute)
         run_study(tmp_path / name, family="kernel", sampler="auto", budget=40)
     on_threads, on_workers = (labelwise.load(tmp_path / name) for name in ("threads", "workers"))
     assert on_workers.rows.tolist() == on_threads.rows.tolist()
