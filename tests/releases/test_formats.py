@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +16,10 @@ from labelwise.storage.study.folder import Study
 from labelwise.tasks.progress.status import status_of
 
 
-@pytest.mark.parametrize("version", [1])
-@pytest.mark.parametrize("name", ["polynomial", "auto", "network"])
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [*product([1, 2], ["polynomial", "auto", "network"]), (2, "limit"), (2, "best")],
+)
 @pytest.mark.slow
 def test_a_stored_study_opens_whole(tmp_path, version, name):
     shutil.unpack_archive(Path(__file__).parent / "formats" / f"{version}.zip", tmp_path)
@@ -27,6 +30,23 @@ def test_a_stored_study_opens_whole(tmp_path, version, name):
     np.testing.assert_allclose(model.network.predict(rows), expected[f"{name} network"], atol=1e-4)
     assert run_study(tmp_path / name, budget=44).labels.have == 44
     assert set(model.rows) < set(labelwise.load(tmp_path / name).rows)
+
+
+def test_format_2_keeps_chances_trees_wide_kernels_classes_and_curves(tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / "formats" / "2.zip", tmp_path)
+    rows, wide, kinds, expected = (
+        pd.read_csv(tmp_path / f"{name}.csv")[:20] for name in ("pool", "wide", "kinds", "expected")
+    )
+    model = labelwise.load(tmp_path / "kinds")
+    assert "boosted trees" in str(model["step"])
+    for name, found in {
+        "limit chance": labelwise.load(tmp_path / "limit").probability(rows, "y > 1"),
+        "wide": labelwise.load(tmp_path / "wide").predict(wide),
+        "step": model["step"].predict(kinds),
+        "side": model["side"].predict_proba(kinds)[:, 1],
+        "wave": model["wave"].predict(kinds)[:, 7],
+    }.items():
+        np.testing.assert_allclose(found, expected[name], atol=1e-3, err_msg=name)
 
 
 @pytest.fixture
