@@ -1,4 +1,4 @@
-"""What a network's guarantee costs in labels, and what recovering a network loses."""
+"""What a network's guarantee costs in labels. See docs/sampling.md."""
 
 import argparse
 import warnings
@@ -55,25 +55,13 @@ def print_guarantee(folder, seeds):
         print(f"| {name} | {labels:.0f} |", " | ".join(f"{each:.3f}" for each in figures), "|")
 
 
-def print_recovery(folder, seeds):
-    print("| table | the network's RMSE over the model's | units |")
-    for path in sorted(folder.glob("*.parquet")):
-        for seed in range(seeds):
-            pool, y, test, truth = split(path, seed, 15_000)
-            model = labelwise.learn(pool, y.__getitem__, budget=128, seed=seed)
-            ratio = rmse(model.network.predict(test), truth) / rmse(model.predict(test), truth)
-            print(f"| {path.stem} | {ratio:.2f} | {len(model.network.a)} |", flush=True)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["guarantee", "recovery"])
     parser.add_argument("--data", type=Path, required=True, help="the folder that holds tables/")
     parser.add_argument("--seeds", type=int, default=1)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)
-    run = print_guarantee if arguments.what == "guarantee" else print_recovery
-    run(arguments.data / "tables", arguments.seeds)
+    print_guarantee(arguments.data / "tables", arguments.seeds)
 
 
 if __name__ == "__main__":
