@@ -13,6 +13,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import dask
+
 from labelwise.numerics.errors import InputError, LabelwiseError
 from labelwise.storage.pool.blocks import exists
 
@@ -31,6 +33,8 @@ def start_local(workers: int) -> Iterator["Client"]:
 
     environment = dict(os.environ)
     with (
+        # Dask's default makes glibc map every tile anew, which triples the time of predicting.
+        dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}),
         LocalCluster(
             n_workers=workers,
             threads_per_worker=1,

@@ -236,3 +236,9 @@ def test_pool_and_scores_in_s3(bucket, scheduler, prefect_server, tmp_path):
     everything = b"".join([*files, *(text.encode() for text in told)])
     assert KEY.encode() not in everything
     assert SECRET.encode() not in everything
+
+
+def test_local_workers_keep_the_memory_that_they_free(monkeypatch):
+    monkeypatch.delenv("MALLOC_TRIM_THRESHOLD_", raising=False)
+    with computing(workers=1) as compute:
+        assert compute.map(os.getenv, ["MALLOC_TRIM_THRESHOLD_", "OMP_NUM_THREADS"]) == [None, "1"]
