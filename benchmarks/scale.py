@@ -17,7 +17,12 @@ import zarr
 
 NAMES = [f"c{number}" for number in range(1, 11)]
 PART_ROWS = 250_000
-FAMILIES = {"polynomial": ["--family", "polynomial", "--degree", "3"], "auto": []}
+STUDIES = {
+    "polynomial": ["--target", "y", "--budget", 512, "--family", "polynomial", "--degree", 3],
+    "auto": ["--target", "y", "--budget", 512],
+    "best": ["--maximize", "y", "--budget", 96, "--batch", 24],
+}
+CASES = ["zarr:polynomial", "csv:polynomial", "parquet:auto", "parquet:best"]
 ORACLE = """\
 from math import sin
 def label(c1, c2, c3, c4, c5):
@@ -67,9 +72,9 @@ def make_pool(folder, kind, rows):
     return pool
 
 
-def run_case(folder, kind, family, rows, budget):
-    options = ["--pool", make_pool(folder, kind, rows), "--target", "y", "--budget", budget]
-    options += ["--oracle", "oracle.py:label", *FAMILIES[family]]
+def run_case(folder, kind, study, rows):
+    options = ["--pool", make_pool(folder, kind, rows), "--oracle", "oracle.py:label"]
+    options += STUDIES[study]
     planned = json.loads(measure(folder, "plan", "--json", *options)[2])["resources"]
     shutil.rmtree(folder / "study", ignore_errors=True)
     seconds, memory, _ = measure(folder, "run", "study", *options)
@@ -84,7 +89,7 @@ def run_case(folder, kind, family, rows, budget):
         planned["disk_bytes"] / disk,
     )
     print(
-        f"| {kind} | {family} | {rows:,} | {seconds:.0f} s | {memory / 1e6:,.0f} MB "
+        f"| {kind} | {study} | {rows:,} | {seconds:.0f} s | {memory / 1e6:,.0f} MB "
         f"| {predicting:.0f} s | {predict_memory / 1e6:,.0f} MB | {disk / 1e6:,.0f} MB "
         f"| {', '.join(f'{ratio:.2f}' for ratio in ratios)} |",
         flush=True,
@@ -96,19 +101,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="scratch space: about 25 GB; pools are reused")
     parser.add_argument("--millions", type=float, nargs="+", default=[5, 50])
-    parser.add_argument("--budget", type=int, default=512)
-    cases = [f"{kind}:{family}" for family in FAMILIES for kind in ("zarr", "parquet", "csv")]
-    parser.add_argument("--cases", nargs="+", default=cases)
+    parser.add_argument("--cases", nargs="+", default=CASES)
     arguments = parser.parse_args()
     folder = arguments.folder.absolute()
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "oracle.py").write_text(ORACLE)
-    print("| source | family | rows | run | peak | predict | peak | disk | plan ÷ run |")
+    print("| source | study | rows | run | peak | predict | peak | disk | plan ÷ run |")
     print("|---" * 9 + "|")
     growth = []
     for case in arguments.cases:
         sizes = [int(millions * 1e6) for millions in arguments.millions]
-        results = [run_case(folder, *case.split(":"), rows, arguments.budget) for rows in sizes]
+        results = [run_case(folder, *case.split(":"), rows) for rows in sizes]
         time_ratio, memory_ratio = np.divide(results[-1], results[0])
         growth.append(
             f"{case}: {sizes[-1] / sizes[0]:g} times the rows took {time_ratio:.1f} times the "
