@@ -27,6 +27,10 @@ class Goal:
         """How the rounds are planned and their rows chosen."""
         return strategy_of(self.settings, pool, family, scoring)
 
+    def searches(self, rounds: int) -> int:
+        """How often a study of so many rounds weighs every row of the pool for this goal."""
+        return 0
+
     def is_met(self, fit: Fit | None) -> bool:
         """Whether to stop with budget left, given the fit so far if the round has made one."""
         return fit is not None and fit.meets(self.settings.target_error)

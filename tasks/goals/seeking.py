@@ -59,6 +59,9 @@ class SeekingGoal(Goal, ABC):
             return super().strategy(pool, family, scoring)
         return Seeking(self.settings, pool, family, scoring, self)
 
+    def searches(self, rounds: int) -> int:
+        return 1 + rounds * (self.settings.sampler != "uniform")
+
     def answer(self, work: Workspace, pool: Pool, progress: Progress) -> Answer | None:
         knowledge = Knowledge(work, self.settings, pool, progress)
         answer, key = read_answer(work.study.path), self.answer_key(knowledge)

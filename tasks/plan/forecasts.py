@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from labelwise.storage.pool.blocks import Span
 from labelwise.storage.pool.stored import SAMPLE_ROWS, Pool
 from labelwise.storage.study.settings import Settings
+from labelwise.tasks.goals import goal_of
 from labelwise.tasks.model.families import family_of
 from labelwise.tasks.pool.sources import ALL_TEXT_BYTES
 from labelwise.tasks.runtime.compute import Compute
@@ -27,6 +28,8 @@ _REFERENCE_FLOPS = 55e9
 _START_SECONDS = 13.0  # imports, Prefect's temporary server, recovery and the report
 _LEARN_SECONDS_AT_512 = 10.0
 _MODEL_SCORE_SECONDS_A_ROW = 7e-6
+_SEARCH_SECONDS_A_ROW = 1e-6
+_SEARCH_SECONDS_A_ROW_AND_LABEL = 4e-8
 _READ_SECONDS_A_CELL = 12e-9
 _TEXT_SECONDS_A_CELL = 3e-7
 _ZARR_READ_CORES = 1.5  # that one stream keeps busy, since Zarr decodes in threads
@@ -90,6 +93,9 @@ def forecast_resources(
         fitting += (rounds - 1) * scored * _MODEL_SCORE_SECONDS_A_ROW / threads
     else:
         fitting = 1 + 40 * labels * dimension**2 / _REFERENCE_FLOPS
+    # The average search knows half of the labels.
+    weighing = _SEARCH_SECONDS_A_ROW + _SEARCH_SECONDS_A_ROW_AND_LABEL * min(labels / 2, 1024)
+    searching = goal_of(settings).searches(rounds) * rows * weighing / threads
     shortlist = shortlist_bytes(rows, pool.array.width)
     passes = _passes(pool, labels, rounds, is_shortlisted=bool(shortlist))
     lookups = rounds if settings.labels and settings.labels == settings.pool else 0
@@ -104,7 +110,7 @@ def forecast_resources(
         + passes * one_read / threads
         + (rehearsal.write_seconds * is_copied + rehearsal.pass_seconds) * rehearsal.growth
         + rehearsal.fixed_seconds
-        + (_START_SECONDS + texting + fitting) * slowness
+        + (_START_SECONDS + texting + fitting + searching) * slowness
     )
     memory = (
         _BASE_BYTES

@@ -41,3 +41,20 @@ def test_time_and_disk_grow_with_the_pool_and_memory_does_not(tmp_path, monkeypa
     assert 8 < large.seconds / small.seconds < 10
     assert large.disk_bytes / small.disk_bytes == pytest.approx(10, rel=0.02)
     assert large.memory_bytes == small.memory_bytes < 1e9
+
+
+@pytest.mark.parametrize("goal", [{"maximize": "y"}, {"find": "y > 1"}])
+def test_a_goal_adds_the_time_of_its_searches(tmp_path, monkeypatch, goal):
+    monkeypatch.setattr(forecasts, "_slowness", lambda: 1.0)
+    monkeypatch.setattr(forecasts.Compute, "slots", 2)
+    save(make_pool(), tmp_path / "pool.csv")
+
+    def seconds(name, **options):
+        with stages_of(tmp_path / name, pool="pool.csv", budget=96, **options) as stages:
+            pool, scoring = stages.pool, stages.scoring()
+        grown = replace(pool, record=pool.record.model_copy(update={"rows": 50_000_000}))
+        timed = Rehearsal("table", 10**9, 500, 16, 0.01, 0.05, 1.0, 10**6)
+        return forecast_resources(stages.job.settings, grown, scoring, timed, 96, 4).seconds
+
+    # The five searches of such a study took 375 s in benchmarks/scale.py.
+    assert seconds("goal", **goal) - seconds("plain") == pytest.approx(375, rel=0.2)
