@@ -1,4 +1,4 @@
-"""CPU time and memory of `learn`, of prediction, and of the largest inputs. See docs/accuracy.md.
+"""CPU time and memory of `learn`, of prediction, and of the largest inputs. See docs/scale.md.
 
 Each case runs in a process of its own, under a cap on memory and on CPU time. `--earlier PYTHON`
 runs it under another version's interpreter as well.

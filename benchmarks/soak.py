@@ -128,7 +128,8 @@ def soak(study, source, pool, arguments, delay):
         task = (study.path, given, environment, arguments.prefect)
         (process := PROCESSES.Process(target=run, args=task)).start()
         killed = kill_after(process, (seconds := delay()) and patience * seconds)
-        entries, calls = study.ledger.read().entries, log.read_text().split()
+        # Read anew, since an open ledger updates its entries in place.
+        entries, calls = Study(study.path).ledger.read().entries, log.read_text().split()
         assert entries[: len(recorded)] == recorded, "a label was lost"
         assert not {entry.row_id for entry in recorded} & set(calls[before:]), "bought twice"
         repeats = sum(count - 1 for count in Counter(calls).values())
