@@ -18,9 +18,9 @@ import zarr
 NAMES = [f"c{number}" for number in range(1, 11)]
 PART_ROWS = 250_000
 STUDIES = {
-    "polynomial": ["--target", "y", "--budget", 512, "--family", "polynomial", "--degree", 3],
-    "auto": ["--target", "y", "--budget", 512],
-    "best": ["--maximize", "y", "--budget", 96, "--batch", 24],
+    "polynomial": ["--target", "y", "--family", "polynomial", "--degree", 3],
+    "auto": ["--target", "y"],
+    "best": ["--maximize", "y", "--batch", 24],
 }
 CASES = ["zarr:polynomial", "csv:polynomial", "parquet:auto", "parquet:best"]
 ORACLE = """\
@@ -72,9 +72,9 @@ def make_pool(folder, kind, rows):
     return pool
 
 
-def run_case(folder, kind, study, rows):
+def run_case(folder, kind, study, rows, budget):
     options = ["--pool", make_pool(folder, kind, rows), "--oracle", "oracle.py:label"]
-    options += STUDIES[study]
+    options += [*STUDIES[study], "--budget", budget or (96 if study == "best" else 512)]
     planned = json.loads(measure(folder, "plan", "--json", *options)[2])["resources"]
     shutil.rmtree(folder / "study", ignore_errors=True)
     seconds, memory, _ = measure(folder, "run", "study", *options)
@@ -101,6 +101,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="scratch space: about 25 GB; pools are reused")
     parser.add_argument("--millions", type=float, nargs="+", default=[5, 50])
+    parser.add_argument("--budget", type=int, help="by default 512, or 96 for the best rows")
     parser.add_argument("--cases", nargs="+", default=CASES)
     arguments = parser.parse_args()
     folder = arguments.folder.absolute()
@@ -111,7 +112,7 @@ def main():
     growth = []
     for case in arguments.cases:
         sizes = [int(millions * 1e6) for millions in arguments.millions]
-        results = [run_case(folder, *case.split(":"), rows) for rows in sizes]
+        results = [run_case(folder, *case.split(":"), rows, arguments.budget) for rows in sizes]
         time_ratio, memory_ratio = np.divide(results[-1], results[0])
         growth.append(
             f"{case}: {sizes[-1] / sizes[0]:g} times the rows took {time_ratio:.1f} times the "

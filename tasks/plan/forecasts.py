@@ -30,6 +30,7 @@ _LEARN_SECONDS_AT_512 = 10.0
 _MODEL_SCORE_SECONDS_A_ROW = 7e-6
 _SEARCH_SECONDS_A_ROW = 1e-6
 _SEARCH_SECONDS_A_ROW_AND_LABEL = 4e-8
+_MOST_SEARCH_LABELS = 1024  # beyond these, a goal's Gaussian process takes no longer
 _READ_SECONDS_A_CELL = 12e-9
 _TEXT_SECONDS_A_CELL = 3e-7
 _ZARR_READ_CORES = 1.5  # that one stream keeps busy, since Zarr decodes in threads
@@ -93,8 +94,8 @@ def forecast_resources(
         fitting += (rounds - 1) * scored * _MODEL_SCORE_SECONDS_A_ROW / threads
     else:
         fitting = 1 + 40 * labels * dimension**2 / _REFERENCE_FLOPS
-    # The average search knows half of the labels.
-    weighing = _SEARCH_SECONDS_A_ROW + _SEARCH_SECONDS_A_ROW_AND_LABEL * min(labels / 2, 1024)
+    known = min(labels / 2, _MOST_SEARCH_LABELS)  # the average search knows half of the labels
+    weighing = _SEARCH_SECONDS_A_ROW + _SEARCH_SECONDS_A_ROW_AND_LABEL * known
     searching = goal_of(settings).searches(rounds) * rows * weighing / threads
     shortlist = shortlist_bytes(rows, pool.array.width)
     passes = _passes(pool, labels, rounds, is_shortlisted=bool(shortlist))

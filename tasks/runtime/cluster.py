@@ -33,7 +33,7 @@ def start_local(workers: int) -> Iterator["Client"]:
 
     environment = dict(os.environ)
     with (
-        # Dask's default makes glibc map every tile anew, which triples the time of predicting.
+        # Dask's default makes glibc map every tile anew, so predicting takes twice as long.
         dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}),
         LocalCluster(
             n_workers=workers,
