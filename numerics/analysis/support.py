@@ -11,7 +11,8 @@ from labelwise.numerics.arrays import Bools, Floats, Ints, stream, tiles
 
 _ANCHORS = 256
 _MOST_AXES = 256
-_TILE_ROWS = 1024
+_CENTRAL_ANCHORS = 16
+_TILE_ROWS = 4096
 _RANGE_MARGIN = 0.02
 _RIDGE = 0.01
 _LEFT_OUT_ROWS = 2048
@@ -49,14 +50,21 @@ class Support:
         return cls(np.array([low - margin, high + margin]), whitening, points[chosen], radius)
 
     def excludes(self, Z: Floats) -> Bools:
-        outside: Bools = np.asarray(((self.bounds[0] > Z) | (self.bounds[1] < Z)).any(axis=1))
-        anchor_norms = np.einsum("ij,ij->i", self.anchors, self.anchors)
+        """The most central anchors clear most rows, so the others are seldom looked at."""
+        central = np.argsort(np.square(self.anchors - self.anchors.mean(axis=0)).sum(axis=1))
+        groups = np.split(self.anchors[central], [_CENTRAL_ANCHORS])
+        outside = np.empty(len(Z), dtype=bool)
         for tile in tiles(len(Z), _TILE_ROWS):
-            points = Z[tile] @ self.whitening
-            squares = points @ (-2 * self.anchors.T)
-            squares += anchor_norms
-            nearest = squares.min(axis=1) + np.einsum("ij,ij->i", points, points)
-            outside[tile] |= nearest > self.radius**2 + 1e-6
+            rows = np.asfortranarray(Z[tile])
+            outside[tile] = ((self.bounds[0] > rows) | (self.bounds[1] < rows)).any(axis=1)
+            far, points = np.arange(len(rows)), self.whitening.T @ rows.T
+            for anchors in groups:
+                squares = -2 * anchors @ points
+                squares += np.square(anchors).sum(axis=1, keepdims=True)
+                nearest = squares.min(axis=0, initial=np.inf) + np.square(points).sum(axis=0)
+                beyond = np.flatnonzero(nearest > self.radius**2 + 1e-6)
+                far, points = far[beyond], points[:, beyond]
+            outside[tile][far] = True
         return outside
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:

@@ -13,6 +13,8 @@ from scipy.special import ndtri
 from labelwise.numerics.arrays import Bools, Floats, Ints, tiles
 
 _STRAIGHT = 1e4
+# Within this, two terms of the series give asinh to thirteen digits, and several times faster.
+_SERIES_REACH = 1e-3
 _QUANTILES = 256
 _TILE_COLUMNS = 32
 _GAPS = np.array([0.03, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2])
@@ -36,7 +38,10 @@ class Warp:
     def __call__(self, values: Floats) -> Floats:
         warped = np.asarray(values - self.centre)
         warped /= self.width
-        np.arcsinh(warped, out=warped)
+        if self.bent.any() or np.abs(warped).max(initial=0) > _SERIES_REACH:
+            np.arcsinh(warped, out=warped)
+        else:
+            warped -= warped * warped * warped / 6
         warped -= self.offset
         warped /= self.scale
         return warped

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.polynomial.chebyshev import chebval
 
 from labelwise.numerics.arrays import Floats, Ints, cached_tiles
 from labelwise.numerics.features.warping import Warp
@@ -12,6 +13,8 @@ from labelwise.numerics.models.gp.matern import matern_sums, matern_tiles
 
 BENDS = 3
 WAVES = 16
+# Above this variance, single precision rounds by under a thousandth of the error.
+ROUGH_NOISE = 1e-5
 
 # A Matérn 3/2 spectrum, with a length scale of a quarter of the input's range.
 FREQUENCIES = np.pi * np.arange(1, WAVES + 1, dtype=np.float32)
@@ -20,9 +23,12 @@ WAVE_SIZES = 1 / (1 + (FREQUENCIES / 8) ** 2)
 
 def bend_basis(warped: Floats) -> Floats:
     """(rows, inputs, BENDS): gentle departures from a straight line, for a kernel to add to it."""
+    return np.stack(_bend_shapes(warped), axis=-1)
+
+
+def _bend_shapes(warped: Floats) -> list[Floats]:
     slow = 0.6 * warped
-    shapes = [2 * (np.sin(slow) - slow) / 0.6, np.cos(slow) / 0.6, np.sin(1.5 * warped) / 2]
-    return np.stack(shapes, axis=-1)
+    return [2 * (np.sin(slow) - slow) / 0.6, np.cos(slow) / 0.6, np.sin(1.5 * warped) / 2]
 
 
 @dataclass(frozen=True)
@@ -48,24 +54,27 @@ class Trend:
         return cls(raw, widened(Z[:, raw], 0.5), wavy, widened(warp(Z)[:, wavy], 0.1))
 
     def __call__(self, Z: Floats, warped: Floats) -> Floats:
-        return np.column_stack(self._parts(Z, warped))
+        waves = np.cos(self._places(warped)[:, :, None] * FREQUENCIES) * WAVE_SIZES
+        waves = waves.reshape(len(Z), WAVES * len(self.wavy))
+        return np.column_stack([np.ones(len(Z)), warped / np.sqrt(Z.shape[1]), self._raw(Z), waves])
 
     def times(self, Z: Floats, warped: Floats, weights: Floats) -> Floats:
-        """The features times `weights`, without joining them first."""
-        total, start = np.zeros(len(Z)), 0
-        for part in self._parts(Z, warped):
-            total += part @ weights[start : (start := start + part.shape[1])].astype(part.dtype)
-        return total
+        """The features times `weights`, without forming them."""
+        inputs = Z.shape[1]
+        first, linear, raw, waves = np.split(weights, np.cumsum([1, inputs, len(self.raw)]))
+        total = first + warped @ (linear / np.sqrt(inputs)) + self._raw(Z) @ raw
+        # cos kθ is the kth Chebyshev polynomial of cos θ, which spares all cosines but one.
+        series = np.zeros((1 + WAVES, len(self.wavy), 1), np.float32)
+        series[1:, :, 0] = (waves.reshape(-1, WAVES) * WAVE_SIZES).T
+        cosines = np.cos(FREQUENCIES[0] * self._places(warped).T)
+        return np.asarray(total + chebval(cosines, series, tensor=False).sum(axis=0))
 
-    def _parts(self, Z: Floats, warped: Floats) -> list[Floats]:
+    def _raw(self, Z: Floats) -> Floats:
+        return np.asarray(np.clip(Z[:, self.raw], *self.raw_bounds))
+
+    def _places(self, warped: Floats) -> Floats:
         low, high = self.wavy_bounds
-        places = np.clip((warped[:, self.wavy] - low) / (high - low), 0, 1).astype(np.float32)
-        waves = np.repeat(places, WAVES, axis=1)
-        waves *= np.tile(FREQUENCIES, len(self.wavy))
-        np.cos(waves, out=waves)
-        waves *= np.tile(WAVE_SIZES, len(self.wavy))
-        raw = np.clip(Z[:, self.raw], *self.raw_bounds)
-        return [np.ones((len(Z), 1)), warped / np.sqrt(Z.shape[1]), raw, waves]
+        return np.asarray(np.clip((warped[:, self.wavy] - low) / (high - low), 0, 1), np.float32)
 
     def groups(self, inputs: int) -> Ints:
         """For each feature, the group whose prior variance it shares."""
@@ -103,10 +112,11 @@ class Kernel:
         trend = self.trend(Z, warped) * self.trend_sizes
         return np.hstack([*(self.bend(warped) @ self.metrics), trend])
 
-    def bend(self, warped: Floats) -> Floats:
+    def bend(self, warped: Floats, precision: type = np.float64) -> Floats:
         if not self.bends.any():
             return warped
-        return np.asarray(warped + np.einsum("ijk,jk->ij", bend_basis(warped), self.bends))
+        shapes: list[Floats] = _bend_shapes(warped.astype(precision, copy=False))
+        return sum((each * size for each, size in zip(shapes, self.bends.T, strict=True)), warped)
 
     def between(self, points: Floats, others: Floats) -> Floats:
         total = points[:, self.trend_columns] @ others[:, self.trend_columns].T
@@ -170,13 +180,14 @@ class KernelModel:
     def predict(self, Z: Floats) -> Floats:
         kernel, output = self.covariance, np.empty(len(Z))
         terms = [(metric, self._rounded(*parts)) for metric, *parts in self.terms()]
-        for tile in cached_tiles(len(Z), len(self.trend_weights), least=1024):
-            warped = kernel.warp(Z[tile])
-            bent = kernel.bend(warped)
-            total = kernel.trend.times(Z[tile], warped, kernel.trend_sizes * self.trend_weights)
+        precision = np.float32 if kernel.noise > ROUGH_NOISE else np.float64
+        for tile in cached_tiles(len(Z), Z.shape[1], least=4096):
+            # Columns are contiguous, since NumPy is slow to broadcast along short rows.
+            warped = kernel.warp(rows := np.asfortranarray(Z[tile]))
+            bent = kernel.bend(warped, precision)
+            total = kernel.trend.times(rows, warped, kernel.trend_sizes * self.trend_weights)
             for metric, (anchors, weights) in terms:
-                points = (bent @ metric).astype(anchors.dtype, copy=False)
-                total += matern_sums(points, anchors, weights, kernel.smoothness)
+                total += matern_sums((metric.T @ bent.T).T, anchors, weights, kernel.smoothness)
             output[tile] = total
         return output
 

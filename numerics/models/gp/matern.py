@@ -55,24 +55,26 @@ def matern_tiles(
 
 
 def matern_sums(points: Floats, anchors: Floats, weights: Floats, smoothness: float) -> Floats:
-    """Σ_j weights[j]·k(point, anchors[j]), in the points' precision.
+    """Σ_j weights[j]·k(point, anchors[j]), in the anchors' precision.
 
     Predicting a whole pool is mostly this, so it passes over a tile as seldom as it can.
     """
     is_gaussian = smoothness == np.inf
-    left = _lifted(points, first=True)
-    right = _lifted(anchors, first=False).T.copy() * (-0.5 if is_gaussian else 2 * smoothness)
+    left = _lifted(anchors, first=False) * (-0.5 if is_gaussian else 2 * smoothness)
+    right = np.ones((left.shape[1], len(points)), anchors.dtype)
+    right[:-2] = points.T
+    np.einsum("ij,ij->j", right[:-2], right[:-2], out=right[-2])
     # By the triangle inequality, no distance is longer.
-    reach = np.sqrt(left[:, -2].max(initial=0)) + np.linalg.norm(anchors, axis=1).max()
+    reach = np.sqrt(right[-2].max(initial=0)) + np.linalg.norm(anchors, axis=1).max()
     step, sums = max(16, _TILE_BYTES // weights.nbytes), np.empty(len(points))
-    memory = np.empty((3, min(step, len(points)), len(anchors)), points.dtype)
+    memory = np.empty((3, min(step, len(points)) * len(anchors)), anchors.dtype)
     for tile in tiles(len(points), step):
-        squares, r, decay = memory[:, : len(left[tile])]
-        np.matmul(left[tile], right, out=squares)
+        squares, r, decay = memory[:, : len(sums[tile]) * len(anchors)].reshape(3, len(anchors), -1)
+        np.matmul(left, right[:, tile], out=squares)
         if is_gaussian:
             if reach**2 / 2 > _FARTHEST:
                 np.clip(squares, -_FARTHEST, 0, out=squares)
-            sums[tile] = np.exp(squares, out=squares) @ weights
+            sums[tile] = weights @ np.exp(squares, out=squares)
             continue
         np.abs(squares, out=squares)
         if 2 * smoothness * reach**2 > _FARTHEST**2:
@@ -82,5 +84,5 @@ def matern_sums(points: Floats, anchors: Floats, weights: Floats, smoothness: fl
         if smoothness == 2.5:
             r += np.multiply(squares, 1 / 3, out=squares)
         r += 1
-        sums[tile] = np.multiply(r, decay, out=r) @ weights
+        sums[tile] = weights @ np.multiply(r, decay, out=r)
     return sums

@@ -142,3 +142,15 @@ def test_a_target_on_a_log_scale_has_a_relative_error_and_positive_intervals():
     low, high = made.interval(POOL, guesses)
     assert low.min() > 0
     assert 0.86 < np.mean((low <= y) & (y <= high)) < 0.94
+
+
+@pytest.mark.parametrize("known", [40, 3000])
+def test_a_row_is_excluded_only_if_it_is_far_from_every_anchor(known):
+    rng = np.random.default_rng(6)
+    pool, rows = rng.normal(size=(known, 4)), 2 * rng.normal(size=(5000, 4))
+    support = Support.fit(pool[:10], pool)
+    distances = np.linalg.norm((rows @ support.whitening)[:, None] - support.anchors, axis=2)
+    in_range = ((support.bounds[0] <= rows) & (rows <= support.bounds[1])).all(axis=1)
+    is_near = distances.min(axis=1) <= support.radius
+    assert (in_range & ~is_near).any()
+    assert (support.excludes(rows) == ~(in_range & is_near)).all()

@@ -1,5 +1,7 @@
 """Kernels, their evidence and their posteriors, against direct computations."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
@@ -9,7 +11,7 @@ from labelwise.numerics.features.warping import input_warp, target_warps
 from labelwise.numerics.models.blending import blend_shares
 from labelwise.numerics.models.committee import GradientKernel, initial_weights
 from labelwise.numerics.models.gp.evidence import Recipe, _Evidence, tune
-from labelwise.numerics.models.gp.kernel import Kernel
+from labelwise.numerics.models.gp.kernel import Kernel, KernelModel
 from labelwise.numerics.models.gp.matern import matern, matern_sums
 from labelwise.numerics.models.gp.posterior import condition, regress, regress_on_anchors
 from labelwise.numerics.models.network import Network
@@ -125,3 +127,20 @@ def test_blend_shares_follow_inverse_variances():
     held_out = y[:, None] + rng.normal(size=(5000, 3)) * [1, 2, 30]
     shares = blend_shares(held_out, y, np.ones(5000), smallest=np.full(3, 0.04), rng=rng)
     np.testing.assert_allclose(shares, [0.8, 0.2, 0], atol=0.03)
+
+
+@pytest.mark.parametrize(("noise", "tolerance"), [(1e-2, 1e-4), (1e-12, 1e-5)])
+def test_quick_predictions_match_the_full_kernel(noise, tolerance):
+    recipe = Recipe("all", terms=2, mixing=0.3, additive=True, bending=True)
+    kernel = replace(tune(Z, Y, clues=NO_CLUES, warp=WARP, recipe=recipe).kernel, noise=noise)
+    rng = np.random.default_rng(3)
+    rows, weights, anchors = 2 * rng.normal(size=(5000, 3)), rng.normal(size=60), kernel.embed(Z)
+    expected = kernel.between(kernel.embed(rows), anchors) @ weights
+    predicted = KernelModel.of(kernel, anchors, weights).predict(rows)
+    np.testing.assert_allclose(predicted, expected, atol=tolerance)
+
+
+@pytest.mark.parametrize("size", [1, 9.9, 1e6])
+def test_a_straight_warp_is_undone_exactly(size):
+    warp, values = target_warps(Y, 0)[0], np.linspace(-size, size, 50)
+    np.testing.assert_allclose(warp.invert(warp(values)), values, rtol=1e-12, atol=1e-12)
