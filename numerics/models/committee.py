@@ -9,7 +9,8 @@ from scipy.linalg import lapack
 from labelwise.numerics.arrays import Floats, cached_tiles
 from labelwise.numerics.features.warping import Warp
 from labelwise.numerics.models.candidate import Candidate, Problem, candidate
-from labelwise.numerics.models.network import Activation, Network, activate
+from labelwise.numerics.models.gp.kernel import ROUGH_NOISE
+from labelwise.numerics.models.network import Activation, Network, activate, soft_clip
 
 DEFAULT_WIDTH = 40
 
@@ -20,8 +21,9 @@ _GAUSS_NEWTON_STEPS = 30
 _ADAM_STEPS = 4000
 _BATCH = 256
 _LEARNING_RATE = 0.25
-# Above this, single precision rounds by under a thousandth of the error.
-_ROUGH_NOISE = 1e-5
+# A network would follow a stray input without bound, so inputs are squeezed within so many
+# deviations. That bends them a little, which only a nearly exact fit would notice.
+_CLIP, _EXACT_ERROR = 6.0, 0.01
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ class Committee:
 
     def predict(self, Z: Floats) -> Floats:
         net, output = self.network, np.empty(len(Z))
-        precision = "float32" if self.covariance.noise > _ROUGH_NOISE else "float64"
+        precision = "float32" if self.covariance.noise > ROUGH_NOISE else "float64"
         W, b, a = (np.asarray(part, precision) for part in (net.W, net.b, net.a))
         net, inputs = replace(net, W=W, b=b, a=a), np.asarray(self.covariance.warp(Z), precision)
         for tile in cached_tiles(len(Z), len(a)):
@@ -109,7 +111,9 @@ class Networks:
         error = float(np.mean((targets - warp(problem.guesses)) ** 2))
         relevance = problem.pilot.relevance if problem.pilot else np.ones(Z.shape[1])
         scales = np.sqrt(relevance / relevance.sum())
-        inputs, folds = _with_ones(problem.input_warp(Z) * scales), rng.permutation(len(Z)) % _FOLDS
+        clip = _CLIP if error > _EXACT_ERROR else 0.0
+        inputs = _with_ones(soft_clip(problem.input_warp(Z), clip) * scales)
+        folds = rng.permutation(len(Z)) % _FOLDS
         nets = [_Net(initial_weights(len(scales), problem.width, rng), 0) for _ in set(folds)]
         train = _gauss_newton if len(Z) <= _GAUSS_NEWTON_LABELS else _adam
         for _ in range(_STAGES):
@@ -127,7 +131,7 @@ class Networks:
         outputs = joined[-1] / np.sqrt(len(nets))
         network = Network(scales[:, None] * joined[:-2], joined[-2], outputs, offset, activation)
         gradients = GradientKernel(problem.input_warp, scales, nets[0].weights, activation, penalty)
-        model = Committee(gradients, network)
+        model = Committee(gradients, replace(network, clip=clip))
         return candidate(f"{activation} networks", model, warp, targets, residuals)
 
 

@@ -27,6 +27,7 @@ TWO_SCALES = Recipe(
 )
 MIXED = Recipe("learned-metric kernel", smoothness=1.5, terms=2, mixing=0.2, uneven_noise=True)
 SMOOTH_MIXED = Recipe("learned-metric kernel", terms=2, mixing=0.3)
+SPARSE_MIXED = replace(TWO_SCALES, name="learned-metric kernel", mixing=0.3)
 SMOOTH = Recipe("Gaussian kernel", smoothness=np.inf, terms=2, bending=True)
 
 MOST_NARROW_INPUTS = 192
@@ -105,6 +106,7 @@ _KERNELS = (
     Step(GaussianProcess(MIXED)),
     Step(GaussianProcess(SMOOTH), transformed=True, when=_noiseless),
     Step(GaussianProcess(SMOOTH_MIXED), transformed=True, when=_final_and_clear),
+    Step(GaussianProcess(SPARSE_MIXED), transformed=True, when=_final_and_clear),
 )
 _RIVALS = (
     Step(Networks(decay=0.2), when=_final),

@@ -287,3 +287,12 @@ def test_cheap_rows_and_heavy_rows_are_preferred(fitted):
     assert share_on_the_right() < 0.7
     assert share_on_the_right(cost=np.where(right, 1.0, 100.0)) > 0.8
     assert share_on_the_right(mass=np.where(right, 1.0, 0.001)) > 0.8
+
+
+def test_a_stray_input_in_a_new_row_does_not_send_the_networks_astray():
+    rng = np.random.default_rng(0)
+    Z = POOL[:80]
+    y = Z[:, 0] + np.abs(Z[:, 1]) + 0.3 * rng.normal(size=len(Z))
+    stray = np.zeros((1, Z.shape[1]))
+    stray[0, 0] = 100
+    assert abs(fit(Z, y, "network").predict(stray)[0]) < 3 * np.abs(y).max()
