@@ -1,6 +1,7 @@
 """Which columns are inputs and of what kind, and a batch of them as a matrix of floats."""
 
 import re
+import unicodedata
 from collections import Counter
 from typing import Literal
 
@@ -19,7 +20,7 @@ from labelwise.storage.tables.values.packing import Packing
 
 Kind = Literal["number", "category", "date"]
 UNSEEN = -1
-_SPACING = re.compile(r"[\s_]|(?<=[^\W\d])-(?=\w)")
+_SLIPS = re.compile(r"[\s_]|(?<=[^\W\d])-(?=\w)|(?<=\w)[.,;:]+$")
 
 
 class Column(BaseModel):
@@ -151,12 +152,14 @@ def _notice_spellings(
     """Water and water may be one level, but CO and Co are two, so only the user can tell."""
     first: dict[str, str] = {}
     for level in (*column.levels, *map(level_of, cells)):
-        other = first.setdefault(_SPACING.sub("", level.casefold()), level)
+        other = first.setdefault(
+            _SLIPS.sub("", unicodedata.normalize("NFKC", level).casefold()), level
+        )
         if other != level and level not in missing:
             table.notify(
                 f"Column {column.name!r} has {quoted(other)} and {quoted(level)}, which differ "
-                "only in case or spacing and are read as two categories. If they are one, "
-                "spell them alike."
+                "only in case, spacing or punctuation and are read as two categories. If they "
+                "are one, spell them alike."
             )
             return
 

@@ -23,6 +23,8 @@ from labelwise.tasks.pool.sources import ROW_ID, looks_up_in_pool
 from labelwise.tasks.runtime.job import read_options
 from labelwise.tasks.runtime.workspace import Workspace
 
+_ABSENT = "the table of labels has an empty cell or no line for it"
+
 
 @dataclass(frozen=True)
 class Lookup:
@@ -37,7 +39,7 @@ class Lookup:
     def request(self, pool: Pool, rows: Sequence[int]) -> Answers:
         found = look_up(self.work, self.settings, pool, rows)
         yield [
-            Answer(row, labels, None if labels else "the labels gave no value for it")
+            Answer(row, labels, None if labels else _ABSENT)
             for row in rows
             for labels in _replicates(found.get(row, []))
         ]

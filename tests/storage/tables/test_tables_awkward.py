@@ -125,13 +125,18 @@ def test_a_row_counter_is_no_input(opened, name, values, is_input):
 
 @pytest.mark.parametrize(
     ("other", "noticed"),
-    [("N-Hexane", True), ("n hexane", True), ("nhexane", True), ("oil", False)],
+    [
+        *((slip, True) for slip in ("N-Hexane", "n hexane", "nhexane", "n-hexane.", "n-hexane;")),
+        ("\uff4e-hexane", True),
+        ("n-hexane+", False),
+        ("oil", False),
+    ],
 )
 def test_near_identical_spellings_get_a_notice(other, noticed):
     table = frame_table({"solvent": ["n-hexane", "-1", "1", other] * 3})
     assert len(read(table)[0].columns[0].levels) == 4
     assert any(f"'n-hexane' and '{other}'" in each for each in table.notices) == noticed
-    assert sum("case or spacing" in each for each in table.notices) == noticed
+    assert sum("read as two categories" in each for each in table.notices) == noticed
 
 
 def test_unique_text_is_never_silently_a_category():

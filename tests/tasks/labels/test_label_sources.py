@@ -214,3 +214,9 @@ def test_the_model_scores_only_part_of_a_large_pool(tmp_path, monkeypatch):
     assert np.count_nonzero(scores) == pytest.approx(4000, abs=2)
     assert 31_000 in model.rows
     assert error_of(model) < 0.05
+
+
+def test_a_label_table_with_empty_cells_is_named_as_the_cause(study):
+    save(pd.DataFrame({"row_id": range(600), "y": np.nan}), study.parent / "y.csv")
+    with pytest.raises(LabelwiseError, match="the table of labels has an empty cell or no line"):
+        run_study(study, pool="pool.csv", labels="y.csv", budget=30, **QUADRATIC)
