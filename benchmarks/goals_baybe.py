@@ -12,7 +12,7 @@ import baybe
 import botorch  # noqa: F401 - BayBE imports it late, and imports are not to be timed
 import torch
 from baybe.parameters import CategoricalParameter, NumericalDiscreteParameter
-from baybe.searchspace import SearchSpace
+from baybe.searchspace import SearchSpace, SubspaceDiscrete
 from baybe.targets import NumericalTarget
 from baybe.utils.random import set_random_seed
 from goals_problems import optimum_table
@@ -29,7 +29,8 @@ def campaign(table, budget, batch, seed):
     ]
     positions = {cells: row for row, cells in enumerate(inputs.itertuples(index=False, name=None))}
     search = baybe.Campaign(
-        SearchSpace.from_dataframe(inputs, parameters),
+        # Its from_dataframe would spend minutes on checking the cells of a test function.
+        SearchSpace(discrete=SubspaceDiscrete(parameters=parameters, exp_rep=inputs)),
         NumericalTarget(target).to_objective(),
         allow_recommending_already_measured=False,
         allow_recommending_already_recommended=False,
