@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import lapack
 from scipy.optimize import minimize
 
-from labelwise.numerics.arrays import Floats, Ints, cached_tiles
+from labelwise.numerics.arrays import Floats, Ints, tiles
 from labelwise.numerics.features.target_scale import AS_GIVEN, TargetScale
 from labelwise.numerics.features.warping import Warp, target_warps
 from labelwise.numerics.models.gp.matern import matern, matern_tiles, squared_distances
@@ -25,6 +25,7 @@ from labelwise.numerics.models.gp.posterior import (
 
 _TUNING_LABELS = 320
 _ANCHORS = 1024
+_TILE_CELLS = 2**18
 _FEWEST_TO_COMPARE = 16
 _LEAST_NOISE = 1e-9
 _CONSTANT = 1.0
@@ -110,8 +111,8 @@ class Surrogate:
     def moments(self, Z: Floats) -> tuple[Floats, Floats]:
         """Each row's mean and variance."""
         mean, variance = np.empty((2, len(Z)))
-        for tile in cached_tiles(len(Z), len(self.weights), least=256):
-            points = self.kernel.embed(Z[tile])
+        for tile in tiles(len(Z), _TILE_CELLS // max(len(self.weights), Z.shape[1]) + 1):
+            points = self.kernel.embed(np.asfortranarray(Z[tile]))
             near = self.kernel.between(points, self.known.anchors)
             mean[tile] = near @ self.weights
             variance[tile] = self.known.unexplained(points, near @ self.known.root)
