@@ -150,7 +150,7 @@ def assess(
     difficulty = (difficulty or Difficulty.unknown()).for_new_rows(Z, reference, kept)
     factors = difficulty.residual_scale(mass)
     flattery = optimism(len(Z), Z.shape[1], difficulty)
-    rmse = estimate_rmse(y - held_out, mass, factors, flattery)
+    rmse = estimate_rmse(y - held_out, mass, factors, flattery, difficulty.reducible)
     factors = factors * np.exp(flattery)
     guessed = scale.forward(held_out)
     has_sizes = y.min() > 0 and (scale.log or spans_decades(y))
@@ -165,7 +165,7 @@ def assess(
         spread=spread,
         band=_band(guessed, (scale.forward(y) - guessed) * factors, mass),
         relative=_median(np.abs(held_out / y - 1) * factors, mass) if has_sizes else None,
-        forecast=None if blind else forecast_rmse(rmse, difficulty),
+        forecast=None if blind else forecast_rmse(rmse, difficulty, mass, spread),
     )
 
 

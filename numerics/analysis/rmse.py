@@ -13,21 +13,28 @@ from labelwise.numerics.analysis.difficulty import Difficulty
 from labelwise.numerics.arrays import Floats
 
 _Z = 1.645
-# How far tuning flatters the held-out RMSE when the inputs far outnumber the labels.
-_OPTIMISM = 0.3
-# Held-out residuals share their training labels, so they vary more than independent ones.
-_DEPENDENCE = 1.2
+# How far tuning flatters the held-out RMSE when the inputs far outnumber the labels: always, and
+# further for a model that takes its labels for exact.
+_OPTIMISM, _OPTIMISM_IF_EXACT = 0.1, 0.7
+# The weight of the standard error that normal residuals would have, which small samples understate.
+_NORMAL = 0.6
 # The share of each correction that is itself in doubt.
-_DOUBT_OF_SCALE, _DOUBT_OF_OPTIMISM = 0.7, 0.8
+_DOUBT_OF_SCALE, _DOUBT_OF_OPTIMISM = 0.3, 0.8
 # The weight of the sample's own standard error at each end. A residual that dwarfs the others
 # is more often bad luck than the tip of a still heavier tail.
-_TAIL_BELOW, _TAIL_ABOVE = 1.1, 0.5
+_TAIL_BELOW, _TAIL_ABOVE = 1.3, 0.9
+# Error that is not noise gathers in places that no label may have met, which raises the high end:
+# in normal standard errors, and by an amount that more labels do not shrink.
+_UNMET, _NEVER_MET = 1.6, 0.1
 _LEAST_DOUBT = 0.03
 
 # The share of the reducible squared error that twice the labels leave.
-_LEFT_BY_ADAPTING, _LEFT_BY_FIXED = 0.65, 0.5
-# How much further a model that adapts may gain: it can learn what it took for noise.
-_WINDFALL, _WINDFALL_IF_REDUCIBLE = 0.25, 0.45
+_LEFT_BY_ADAPTING, _LEFT_BY_FIXED = 0.7, 0.5
+# A factor on the first, for a target so smooth that the error is a hundredth of its spread.
+_LEFT_IF_SMOOTH = 0.2
+# How much further a model that adapts may gain: it can learn what it took for noise, the more so
+# the fewer labels it has.
+_WINDFALL, _WINDFALL_IF_REDUCIBLE, _WINDFALL_IF_FEW = 0.15, 0.45, 1.8
 _WIDEST_FORECAST = 5.0
 
 
@@ -47,10 +54,13 @@ def optimism(labels: int, inputs: int, difficulty: Difficulty) -> float:
 
     Length scales and blend shares are tuned on all labels, the one left out included.
     """
-    return _OPTIMISM * inputs / (inputs + labels) if difficulty.adapts else 0.0
+    size = _OPTIMISM + _OPTIMISM_IF_EXACT * difficulty.reducible**2
+    return size * inputs / (inputs + labels) if difficulty.adapts else 0.0
 
 
-def estimate_rmse(residuals: Floats, mass: Floats, scale: Floats, flattery: float) -> Range:
+def estimate_rmse(
+    residuals: Floats, mass: Floats, scale: Floats, flattery: float, reducible: float
+) -> Range:
     """From held-out `residuals`, their `Difficulty.residual_scale`, and their `optimism`."""
     scaled = root_mean_square(residuals * scale, mass)
     if scaled == 0:
@@ -60,17 +70,19 @@ def estimate_rmse(residuals: Floats, mass: Floats, scale: Floats, flattery: floa
     shown = np.linalg.norm(mass * ((residuals * scale / scaled) ** 2 - 1)) / 2
     rescaling = math.log(scaled / root_mean_square(residuals, mass))
     doubts = [
-        _DEPENDENCE * normal,
+        _NORMAL * normal,
         _DOUBT_OF_SCALE * rescaling,
         _DOUBT_OF_OPTIMISM * flattery,
         _LEAST_DOUBT,
     ]
-    below, above = (math.hypot(*doubts, tail * shown) for tail in (_TAIL_BELOW, _TAIL_ABOVE))
+    unmet = reducible**2 * math.hypot(_UNMET * normal, _NEVER_MET)
+    below = math.hypot(*doubts, _TAIL_BELOW * shown)
+    above = math.hypot(*doubts, _TAIL_ABOVE * shown, unmet)
     rmse = scaled * float(np.exp(flattery))
     return Range(rmse, rmse * float(np.exp(-_Z * below)), rmse * float(np.exp(_Z * above)))
 
 
-def forecast_rmse(now: Range, difficulty: Difficulty) -> Range | None:
+def forecast_rmse(now: Range, difficulty: Difficulty, mass: Floats, spread: float) -> Range | None:
     """The RMSE at twice the labels, or None if its range would be too wide to be of use.
 
     Only the reducible error shrinks, so the value stays above the noise. The slope of the
@@ -79,10 +91,12 @@ def forecast_rmse(now: Range, difficulty: Difficulty) -> Range | None:
     if now.value == 0:
         return None
     reducible = difficulty.reducible
-    left = _LEFT_BY_ADAPTING if difficulty.adapts else _LEFT_BY_FIXED
+    smoothness = np.clip(np.log10(0.1 * spread / now.value), 0, 1)
+    left = _LEFT_BY_ADAPTING * _LEFT_IF_SMOOTH**smoothness if difficulty.adapts else _LEFT_BY_FIXED
     gain = -np.log(1 - reducible * (1 - left)) / 2
-    windfall = _WINDFALL + _WINDFALL_IF_REDUCIBLE * reducible if difficulty.adapts else 2 * gain
-    below = np.hypot(np.log(now.value / now.low), windfall)
+    windfall = _WINDFALL + _WINDFALL_IF_REDUCIBLE * reducible
+    windfall += _WINDFALL_IF_FEW * float(np.linalg.norm(mass))
+    below = np.hypot(np.log(now.value / now.low), windfall if difficulty.adapts else 2 * gain)
     above = np.hypot(np.log(now.high / now.value), gain / 2)
     if below + above > np.log(_WIDEST_FORECAST):
         return None

@@ -120,7 +120,7 @@ def test_labels_that_were_harder_than_the_pool_count_for_less_and_widen_the_inte
         for own in (2.0, 8.0)
     )
     assert hard.rmse == pytest.approx(even.rmse / 2, rel=0.15)
-    assert hard.rmse_high / hard.rmse_low > 1.5 * even.rmse_high / even.rmse_low
+    assert hard.rmse_high / hard.rmse_low > 1.3 * even.rmse_high / even.rmse_low
 
 
 def test_the_baseline_is_the_pools_when_the_labels_are_its_extremes():
@@ -154,3 +154,29 @@ def test_a_row_is_excluded_only_if_it_is_far_from_every_anchor(known):
     is_near = distances.min(axis=1) <= support.radius
     assert (in_range & ~is_near).any()
     assert (support.excludes(rows) == ~(in_range & is_near)).all()
+
+
+def stated(variance, *, inputs=2, error=0.3):
+    """Of 64 labels, whose held-out errors have this variance in units of the noise's."""
+    rng = np.random.default_rng(8)
+    pool = rng.normal(size=(500, inputs))
+    Z, difficulty = pool[:64], Difficulty(np.full(64, variance), np.full(500, variance), True)
+    y, given = Z[:, 0] + error * rng.normal(size=64), {"predictions": pool[:, 0]}
+    return assess(Z, y, Z[:, 0], mass=np.ones(64), reference=pool, difficulty=difficulty, **given)
+
+
+def test_error_that_is_not_noise_raises_the_high_end_alone():
+    noisy, exact = stated(1.01), stated(100.0)
+    assert exact.rmse_high / exact.rmse > 1.15 * noisy.rmse_high / noisy.rmse
+    assert exact.rmse_low / exact.rmse == pytest.approx(noisy.rmse_low / noisy.rmse, rel=0.01)
+
+
+def test_a_wide_model_that_takes_its_labels_for_exact_is_doubted_most():
+    assert stated(100.0, inputs=100).rmse > 1.4 * stated(1.01, inputs=100).rmse
+
+
+def test_only_a_smooth_and_exact_target_is_forecast_to_gain_much():
+    rough, smooth, noisy = stated(100.0), stated(100.0, error=0.005), stated(1.01, error=0.005)
+    assert 0.8 < rough.forecast.value / rough.rmse < 0.9
+    assert smooth.forecast.value / smooth.rmse < 0.5
+    assert noisy.forecast.value / noisy.rmse > 0.99
