@@ -52,6 +52,8 @@ class Rehearsal:
     `fixed_seconds` do not grow with the pool.
     """
 
+    # A goal's searches take the place of scoring.
+    is_scored: bool
     origin: str
     source_bytes: int
     growth: float
@@ -91,7 +93,9 @@ def forecast_resources(
     scored = min(rows, MODEL_SCORED_ROWS) if settings.sampler == "auto" else rows
     if adaptive:
         fitting = _LEARN_SECONDS_AT_512 * (0.3 + 0.7 * (fitted / 512) ** 1.4)
-        fitting += (rounds - 1) * scored * _MODEL_SCORE_SECONDS_A_ROW / threads
+        fitting += (
+            rehearsal.is_scored * (rounds - 1) * scored * _MODEL_SCORE_SECONDS_A_ROW / threads
+        )
     else:
         fitting = 1 + 40 * labels * dimension**2 / _REFERENCE_FLOPS
     known = min(labels / 2, _MOST_SEARCH_LABELS)  # the average search knows half of the labels
@@ -122,7 +126,7 @@ def forecast_resources(
     values = rehearsal.values_bytes * rehearsal.growth
     disk = (
         values * (is_copied + 0.8 * keeps_text)
-        + 5 * (rows + scored * (adaptive and rounds > 1))
+        + 5 * rehearsal.is_scored * (rows + scored * (adaptive and rounds > 1))
         + 8 * (min(rows, SAMPLE_ROWS) * pool.array.width + dimension**2)
         + shortlist * (1 + (adaptive and rounds > 1))
         + labels * (400 + 8 * pool.encoding.width * (10 if adaptive else 2))

@@ -89,6 +89,7 @@ def _rehearse(job: Job, source: Source, stopwatch: Stopwatch) -> Plan:
     record.rows = write_values(url, scan.sample.shape[1], [scan.sample])
     written, stopwatch.seconds = time.perf_counter(), 0.0
     pool = survey(job.workspace, record)
+    surveying = stopwatch.seconds
     # The design follows the whole pool's size, though only the sample is stored.
     pool.record.rows = scan.rows
     stages = Stages(job, pool)
@@ -110,13 +111,15 @@ def _rehearse(job: Job, source: Source, stopwatch: Stopwatch) -> Plan:
         first = stages.strategy.plan(stages.progress)
         is_split = first is not None and (first.allowance or 0) < 0.999 * (settings.budget or 0)
         rounds = 1 + (len(first.milestones) + 1 if first and is_split else 0)
+    is_scored = bool(fixed) or stages.strategy.needs_scores(stages.progress)
     rehearsal = Rehearsal(
+        is_scored=is_scored,
         origin=scan.record.origin,
         source_bytes=sum(file.size for file in source.files(digests=False)),
         growth=scan.rows / pool.array.rows,
         read_seconds=read - started,
         write_seconds=written - read,
-        pass_seconds=passes,
+        pass_seconds=passes if is_scored else min(passes, surveying),
         fixed_seconds=scored - written - passes,
         values_bytes=sum(path.stat().st_size for path in Path(url).rglob("*") if path.is_file()),
     )
