@@ -157,7 +157,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path(), help="folder of the Parquet tables")
     parser.add_argument("--tables", nargs="+", default=[*SET_ASIDE, *TUNED_ON])
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--seeds", nargs="+", type=int, default=list(range(6)))
     parser.add_argument("--labels", nargs="+", type=int, default=[128])
     methods = {"nargs": "+", "choices": [*OURS, *PEERS]}
     parser.add_argument("--methods", default=["ours", "uniform", "gp", "trees"], **methods)
