@@ -11,13 +11,14 @@ import numpy as np
 
 from labelwise.numerics.analysis.difficulty import Difficulty
 from labelwise.numerics.arrays import Floats
+from labelwise.numerics.models.families import MOST_NARROW_INPUTS
 
 _Z = 1.645
 # How far tuning flatters the held-out RMSE when the inputs far outnumber the labels: always, and
 # further for a model that takes its labels for exact.
 _OPTIMISM, _OPTIMISM_IF_EXACT = 0.1, 0.7
 # The weight of the standard error that normal residuals would have, which small samples understate.
-_NORMAL = 0.6
+_NORMAL = 0.9
 # The share of each correction that is itself in doubt.
 _DOUBT_OF_SCALE, _DOUBT_OF_OPTIMISM = 0.3, 0.8
 # The weight of the sample's own standard error at each end. A residual that dwarfs the others
@@ -52,9 +53,10 @@ def root_mean_square(values: Floats, mass: Floats) -> float:
 def optimism(labels: int, inputs: int, difficulty: Difficulty) -> float:
     """The log of the factor by which held-out residuals understate new rows' errors.
 
-    Length scales and blend shares are tuned on all labels, the one left out included.
+    Length scales and blend shares are tuned on all labels, the one left out included. The
+    kernels for wide inputs have few settings, and so little room to fit the labels exactly.
     """
-    size = _OPTIMISM + _OPTIMISM_IF_EXACT * difficulty.reducible**2
+    size = _OPTIMISM + _OPTIMISM_IF_EXACT * difficulty.reducible**2 * (inputs <= MOST_NARROW_INPUTS)
     return size * inputs / (inputs + labels) if difficulty.adapts else 0.0
 
 

@@ -171,8 +171,9 @@ def test_error_that_is_not_noise_raises_the_high_end_alone():
     assert exact.rmse_low / exact.rmse == pytest.approx(noisy.rmse_low / noisy.rmse, rel=0.01)
 
 
-def test_a_wide_model_that_takes_its_labels_for_exact_is_doubted_most():
+def test_many_length_scales_that_fit_the_labels_exactly_are_doubted_most():
     assert stated(100.0, inputs=100).rmse > 1.4 * stated(1.01, inputs=100).rmse
+    assert stated(100.0, inputs=200).rmse == pytest.approx(stated(1.01, inputs=200).rmse)
 
 
 def test_only_a_smooth_and_exact_target_is_forecast_to_gain_much():
