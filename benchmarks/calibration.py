@@ -16,8 +16,8 @@ from problems import KINDS
 from labelwise.numerics.analysis.assessment import assess
 from labelwise.tasks.model.judging import meets
 
-# The constants in numerics/analysis were set on the first group alone. The drawn problems differ
-# between the groups, as their seeds do.
+# The constants in numerics/analysis were fitted on the first group, and their margin was checked on
+# repeats 0 to 2 of the second. The drawn problems differ between the groups, as their seeds do.
 TABLES = {
     "calibration": "kin8nm diamonds protein power_plant california bike sgemm gas "
     "esol_descriptors borehole piston",
@@ -106,7 +106,7 @@ def main():
     parser.add_argument("--group", choices=list(TABLES), default="report")
     parser.add_argument("--tables", nargs="+", help="in place of the group's")
     parser.add_argument("--labels", nargs="+", type=int, default=[32, 64, 128, 256])
-    parser.add_argument("--repeats", nargs="+", type=int, default=[0, 1])
+    parser.add_argument("--repeats", nargs="+", type=int, default=[3, 4])
     parser.add_argument("--options", type=json.loads, default={}, help="for learn, as JSON")
     options = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)

@@ -27,7 +27,8 @@ _TAIL_BELOW, _TAIL_ABOVE = 1.3, 0.9
 # Error that is not noise gathers in places that no label may have met, which raises the high end:
 # in normal standard errors, and by an amount that more labels do not shrink.
 _UNMET, _NEVER_MET = 1.6, 0.1
-_LEAST_DOUBT = 0.03
+# For the ways in which a new table differs from those that these constants were fitted on.
+_LEAST_DOUBT = 0.06
 
 # The share of the reducible squared error that twice the labels leave.
 _LEFT_BY_ADAPTING, _LEFT_BY_FIXED = 0.7, 0.5
