@@ -52,8 +52,6 @@ class Rehearsal:
     `fixed_seconds` do not grow with the pool.
     """
 
-    # A goal's searches take the place of scoring.
-    is_scored: bool
     origin: str
     source_bytes: int
     growth: float
@@ -62,6 +60,8 @@ class Rehearsal:
     pass_seconds: float
     fixed_seconds: float
     values_bytes: int
+    # A goal's searches take the place of scoring.
+    is_scored: bool = True
 
 
 class Stopwatch(ConsoleMonitor):

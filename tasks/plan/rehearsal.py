@@ -113,7 +113,6 @@ def _rehearse(job: Job, source: Source, stopwatch: Stopwatch) -> Plan:
         rounds = 1 + (len(first.milestones) + 1 if first and is_split else 0)
     is_scored = bool(fixed) or stages.strategy.needs_scores(stages.progress)
     rehearsal = Rehearsal(
-        is_scored=is_scored,
         origin=scan.record.origin,
         source_bytes=sum(file.size for file in source.files(digests=False)),
         growth=scan.rows / pool.array.rows,
@@ -122,6 +121,7 @@ def _rehearse(job: Job, source: Source, stopwatch: Stopwatch) -> Plan:
         pass_seconds=passes if is_scored else min(passes, surveying),
         fixed_seconds=scored - written - passes,
         values_bytes=sum(path.stat().st_size for path in Path(url).rglob("*") if path.is_file()),
+        is_scored=is_scored,
     )
     return Plan.model_validate(
         {
