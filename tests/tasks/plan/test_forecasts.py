@@ -52,9 +52,9 @@ def test_a_goal_adds_the_time_of_its_searches(tmp_path, monkeypatch, goal):
     def seconds(name, **options):
         with stages_of(tmp_path / name, pool="pool.csv", budget=96, **options) as stages:
             pool, scoring = stages.pool, stages.scoring()
-        grown = replace(pool, record=pool.record.model_copy(update={"rows": 50_000_000}))
+        grown = replace(pool, record=pool.record.model_copy(update={"rows": 200_000_000}))
         timed = Rehearsal("table", 10**9, 500, 16, 0.01, 0.05, 1.0, 10**6)
         return forecast_resources(stages.job.settings, grown, scoring, timed, 96, 4).seconds
 
-    # The five searches of such a study took 375 s in benchmarks/scale.py.
-    assert seconds("goal", **goal) - seconds("plain") == pytest.approx(375, rel=0.2)
+    # The five searches of such a study took 676 s in benchmarks/scale.py.
+    assert seconds("goal", **goal) - seconds("plain") == pytest.approx(676, rel=0.2)
