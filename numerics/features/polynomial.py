@@ -7,6 +7,8 @@ import numpy as np
 
 from labelwise.numerics.arrays import Floats
 
+_BUFFER_CELLS = 512
+
 
 def basis_size(inputs: int, degree: int) -> int:
     """C(d + q, d), the constant included."""
@@ -31,10 +33,13 @@ class Monomials:
         basis[0] = 1
         # starts[j]: where the last degree's monomials in inputs j and later begin.
         starts, stop = [0] * width, 1
-        for _ in range(self.degree):
-            end = stop
-            for j in range(width):
-                factors = basis[starts[j] : stop]
-                np.multiply(factors, columns[j], out=basis[end : end + len(factors)])
-                starts[j], end = end, end + len(factors)
-            stop = end
+        with np.errstate():  # which also restores the buffer's size
+            # NumPy would copy short rows into its buffer, and take three times as long.
+            np.setbufsize(_BUFFER_CELLS)
+            for _ in range(self.degree):
+                end = stop
+                for j in range(width):
+                    factors = basis[starts[j] : stop]
+                    np.multiply(factors, columns[j], out=basis[end : end + len(factors)])
+                    starts[j], end = end, end + len(factors)
+                stop = end

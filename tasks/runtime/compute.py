@@ -37,6 +37,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MOST_THREADS = 16
+_KEPT_BYTES = 2**24
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,7 @@ def _take(item: tuple[Span, Ints]) -> Floats:
 @contextmanager
 def computing(*, workers: int | None = None, scheduler: str | None = None) -> Iterator[Compute]:
     notice = ConsoleMonitor().notice  # from Python too: a silent wait would look like a hang
+    _reuse_freed_memory()
     with ExitStack() as stack:
         blas, client = ThreadpoolController().select(user_api="blas"), None
         threads = max((library["num_threads"] for library in blas.info()), default=None)
@@ -157,15 +159,21 @@ def _on_threads(
         dask.threaded.get(graph, ("taken", len(items) - 1), pool=pool)
 
 
+def _reuse_freed_memory() -> None:
+    """glibc keeps blocks up to the largest that it has freed, so tiles need no fresh pages."""
+    np.empty(_KEPT_BYTES, np.uint8)
+
+
 @cache
-def _cap_blas() -> None:
+def _prepare_worker() -> None:
     threadpool_limits(1, "blas")
+    _reuse_freed_memory()
 
 
 def _run_on_worker(function: Callable[[Any], Any], item: bytes) -> bytes:
     from distributed import get_worker
 
-    _cap_blas()
+    _prepare_worker()
     try:
         result = function(pickle.loads(item))
     except LabelwiseError as error:

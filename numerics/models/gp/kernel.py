@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.polynomial.chebyshev import chebval
 
-from labelwise.numerics.arrays import Floats, Ints, cached_tiles
+from labelwise.numerics.arrays import Floats, Ints, RowFunction, cached_tiles
 from labelwise.numerics.features.warping import Warp
 from labelwise.numerics.models.gp.matern import matern_sums, matern_tiles
+from labelwise.numerics.models.gp.series import series_sums
 
 BENDS = 3
 WAVES = 16
@@ -63,11 +63,15 @@ class Trend:
         inputs = Z.shape[1]
         first, linear, raw, waves = np.split(weights, np.cumsum([1, inputs, len(self.raw)]))
         total = first + warped @ (linear / np.sqrt(inputs)) + self._raw(Z) @ raw
-        # cos kθ is the kth Chebyshev polynomial of cos θ, which spares all cosines but one.
-        series = np.zeros((1 + WAVES, len(self.wavy), 1), np.float32)
-        series[1:, :, 0] = (waves.reshape(-1, WAVES) * WAVE_SIZES).T
-        cosines = np.cos(FREQUENCIES[0] * self._places(warped).T)
-        return np.asarray(total + chebval(cosines, series, tensor=False).sum(axis=0))
+        sizes = (waves.reshape(-1, WAVES) * WAVE_SIZES).T.astype(np.float32)
+        # cos (k + 1)θ = 2 cos θ cos kθ − cos (k − 1)θ, which spares all cosines but one.
+        wave = np.cos(FREQUENCIES[0] * self._places(warped).T)
+        doubled, before, spare = 2 * wave, np.ones_like(wave), np.empty_like(wave)
+        for size in sizes if len(self.wavy) else ():
+            total += size @ wave
+            np.subtract(np.multiply(doubled, wave, out=spare), before, out=before)
+            wave, before = before, wave
+        return np.asarray(total)
 
     def _raw(self, Z: Floats) -> Floats:
         return np.asarray(np.clip(Z[:, self.raw], *self.raw_bounds))
@@ -179,20 +183,22 @@ class KernelModel:
 
     def predict(self, Z: Floats) -> Floats:
         kernel, output = self.covariance, np.empty(len(Z))
-        terms = [(metric, self._rounded(*parts)) for metric, *parts in self.terms()]
+        terms = [(metric, self._summing(*parts)) for metric, *parts in self.terms()]
         precision = np.float32 if kernel.noise > ROUGH_NOISE else np.float64
-        for tile in cached_tiles(len(Z), Z.shape[1], least=4096):
+        for tile in cached_tiles(len(Z), Z.shape[1], least=8192):
             # Columns are contiguous, since NumPy is slow to broadcast along short rows.
             warped = kernel.warp(rows := np.asfortranarray(Z[tile]))
             bent = kernel.bend(warped, precision)
             total = kernel.trend.times(rows, warped, kernel.trend_sizes * self.trend_weights)
-            for metric, (anchors, weights) in terms:
-                total += matern_sums((metric.T @ bent.T).T, anchors, weights, kernel.smoothness)
+            for metric, sums in terms:
+                total += sums((metric.T @ bent.T).T)
             output[tile] = total
         return output
 
-    def _rounded(self, anchors: Floats, weights: Floats) -> tuple[Floats, Floats]:
-        """In single precision, if its rounding stays under a thousandth of the noise."""
-        rounding = 1e-7 * np.linalg.norm((np.square(anchors).sum(axis=1) + 1) * weights)
-        precision = np.float32 if rounding < 1e-3 * np.sqrt(self.covariance.noise) else np.float64
-        return anchors.astype(precision), weights.astype(precision)
+    def _summing(self, anchors: Floats, weights: Floats) -> RowFunction:
+        """In single precision, as far as its rounding stays under a thousandth of the noise."""
+        smoothness, tolerance = self.covariance.smoothness, 1e-3 * np.sqrt(self.covariance.noise)
+        if 1e-7 * np.linalg.norm((np.square(anchors).sum(axis=1) + 1) * weights) >= tolerance:
+            return lambda points: series_sums(points, anchors, weights, smoothness, tolerance)
+        anchors, weights = anchors.astype(np.float32), weights.astype(np.float32)
+        return lambda points: matern_sums(points, anchors, weights, smoothness)

@@ -12,12 +12,12 @@ _TILE_BYTES = 2**20
 
 
 def squared_distances(points: Floats, others: Floats) -> Floats:
-    squares: Floats = _lifted(points, first=True) @ _lifted(others, first=False).T
+    squares: Floats = lifted(points, first=True) @ lifted(others, first=False).T
     np.abs(squares, out=squares)
     return squares
 
 
-def _lifted(points: Floats, *, first: bool) -> Floats:
+def lifted(points: Floats, *, first: bool) -> Floats:
     """Two more columns let one matrix product give ‖a‖² + ‖b‖² − 2aᵀb."""
     norms, ones = np.einsum("ij,ij->i", points, points), np.ones(len(points), points.dtype)
     return np.column_stack([points, norms, ones] if first else [-2 * points, ones, norms])
@@ -48,7 +48,7 @@ def matern(squares: Floats, smoothness: float) -> tuple[Floats, Floats]:
 def matern_tiles(
     points: Floats, others: Floats, smoothness: float
 ) -> Iterator[tuple[slice, Floats]]:
-    left, right = _lifted(points, first=True), _lifted(others, first=False).T.copy()
+    left, right = lifted(points, first=True), lifted(others, first=False).T.copy()
     for tile in cached_tiles(len(points), len(others)):
         squares = left[tile] @ right
         yield tile, matern(np.abs(squares, out=squares), smoothness)[0]
@@ -60,7 +60,7 @@ def matern_sums(points: Floats, anchors: Floats, weights: Floats, smoothness: fl
     Predicting a whole pool is mostly this, so it passes over a tile as seldom as it can.
     """
     is_gaussian = smoothness == np.inf
-    left = _lifted(anchors, first=False) * (-0.5 if is_gaussian else 2 * smoothness)
+    left = lifted(anchors, first=False) * (-0.5 if is_gaussian else 2 * smoothness)
     right = np.ones((left.shape[1], len(points)), anchors.dtype)
     right[:-2] = points.T
     np.einsum("ij,ij->j", right[:-2], right[:-2], out=right[-2])
