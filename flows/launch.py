@@ -1,7 +1,7 @@
 """Run a study from the command line, with as little waiting for Prefect as there can be."""
 
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,20 +12,27 @@ from labelwise.numerics.errors import LabelwiseError
 from labelwise.storage.study.folder import Study
 from labelwise.tasks.pipeline.reporting import refresh_report, reporting_failure
 from labelwise.tasks.progress.status import Status, status_of
-from labelwise.tasks.runtime.monitor import ConsoleMonitor, RecordingMonitor
+from labelwise.tasks.runtime.monitor import RecordingMonitor
 from labelwise.tasks.runtime.session import running
 
 if TYPE_CHECKING:
     from labelwise.tasks.runtime.job import Job
 
 
-def launch(folder: Path, options: Mapping[str, Any]) -> Status:
+def launch(
+    folder: Path, options: Mapping[str, Any], tell: Callable[[Status], None] = lambda status: None
+) -> Status:
+    """`tell` gets the status as soon as the work is done, if Prefect is still to be waited for."""
     study, is_watched = Study(folder), bool(lasting_api_url())
     if not is_watched and idle.is_idle(study, options):
         return status_of(study)
     # The settings are saved before the slow imports, so that an early kill loses nothing.
-    with reporting_failure(study), running(study, options) as settings, prefect_api() as connect:
-        from labelwise.tasks.pipeline.direct import run_stages
+    with (
+        ExitStack() as spinner,
+        reporting_failure(study),
+        running(study, options) as settings,
+        prefect_api() as connect,
+    ):
         from labelwise.tasks.pipeline.preflight import preflight
         from labelwise.tasks.runtime.compute import computing
         from labelwise.tasks.runtime.job import Job
@@ -33,23 +40,29 @@ def launch(folder: Path, options: Mapping[str, Any]) -> Status:
         inputs, before = idle.inputs_stamp(settings), status_of(study)
         before = before.model_copy(update={"state": study.last_ending().state, "error": None})
         with computing(workers=settings.workers, scheduler=settings.scheduler) as compute:
-            job, early = Job(study, settings, compute, ConsoleMonitor()), RecordingMonitor()
+            job = Job(study, settings, compute, early := RecordingMonitor())
             preflight(job)
             # People wait for their next sheet, and nobody watches a temporary server. So the work
             # is done while it starts, and the flow finds its stages stored.
             by_people = not (settings.labels or settings.command or settings.oracle)
             if by_people and before.state == "waiting" and not is_watched:
-                try:
-                    run_stages(replace(job, monitor=early))
-                except BaseException:
-                    early.replay(job.monitor)
-                    raise
-                job.settings = study.manifest().settings
+                _work_ahead(job, tell)
+                spinner.enter_context(early.console.status("Recording the run in Prefect"))
             connect()
             _run_flow(job, before, early)
             if not is_watched and idle.can_be_idle(study, settings):
                 _note_if_idle(job, inputs)
     return status_of(study)
+
+
+def _work_ahead(job: "Job", tell: Callable[[Status], None]) -> None:
+    from labelwise.tasks.pipeline.direct import run_stages
+
+    state = run_stages(job)
+    job.settings = job.study.manifest().settings
+    with suppress(BrokenPipeError):  # no failure of the study
+        tell(status_of(job.study).model_copy(update={"state": state, "error": None}))
+    refresh_report(job.study, state, job.monitor.notice)
 
 
 def _run_flow(job: "Job", before: Status, early: RecordingMonitor) -> None:
@@ -65,7 +78,6 @@ def _run_flow(job: "Job", before: Status, early: RecordingMonitor) -> None:
     try:
         study_flow(printable(str(job.study.path)), return_state=True)
     except (Exception, Abort) as error:
-        early.replay(job.monitor)
         job.monitor.notice(
             f"Prefect could not record this run ({type(error).__name__}). The study does not "
             "depend on it."
@@ -85,6 +97,7 @@ def _note_if_idle(job: "Job", inputs: str) -> None:
     from labelwise.tasks.pipeline.stages import Stages
 
     study, last_look = job.study, RecordingMonitor()
+    last_look.console.quiet = True
     stamp, status = idle.stamp_of(study, inputs), status_of(study)
     is_waiting = study.last_ending().state == "waiting"
     if status.model_is_stale or is_waiting != bool(status.labels.pending):

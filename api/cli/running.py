@@ -1,5 +1,6 @@
 """The commands that run studies, or rehearse them."""
 
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -48,7 +49,10 @@ def run(study: StudyPath, **options: Any) -> None:
     from labelwise.flows.launch import launch
     from labelwise.tasks.progress.status import describe
 
-    print(describe(launch(study, gathered(options, study=study))))
+    # The status may come twice: once the work is done, and once Prefect has recorded it.
+    say_once = cache(partial(print, flush=True))
+    last = launch(study, gathered(options, study=study), lambda early: say_once(describe(early)))
+    say_once(describe(last))
 
 
 @with_options(

@@ -56,7 +56,7 @@ class ConsoleMonitor(Monitor):
 
 
 class RecordingMonitor(ConsoleMonitor):
-    """Shows bars, and keeps notices and events for a monitor that does not exist yet."""
+    """Also keeps notices and events, for a monitor that does not exist yet."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -64,12 +64,15 @@ class RecordingMonitor(ConsoleMonitor):
         self._events: list[tuple[Event, dict[str, object]]] = []
 
     def notice(self, text: str) -> None:
+        super().notice(text)
         self.notices.append(text)
 
     def event(self, kind: Event, **details: object) -> None:
         self._events.append((kind, details))
 
-    def replay(self, monitor: Monitor) -> None:
+    def replay(self, monitor: ConsoleMonitor) -> None:
+        """The console has had the notices, and does not get them again."""
+        monitor._said |= self._said
         while self.notices:
             monitor.notice(self.notices.pop(0))
         while self._events:

@@ -1,8 +1,12 @@
 """`labelwise run` with no lasting server: what it skips, and what it does while Prefect starts."""
 
 import contextlib
+import fcntl
 import os
+import select
 import sqlite3
+import subprocess
+import sys
 
 import pandas as pd
 import pytest
@@ -32,6 +36,28 @@ def test_a_sheet_is_taken_in_once_and_an_idle_run_starts_no_prefect(tmp_path, mi
     again = command_line("run", tmp_path / "s", "--budget", 20, env=env)
     assert (again.stdout, again.stderr) == (first.stdout, "")
     assert recorded(migrated_home, "flow_run") == [("s", "COMPLETED")]
+
+
+@pytest.mark.slow
+def test_the_next_sheet_is_announced_before_prefect_has_started(tmp_path):
+    pool = save(make_pool().drop(columns="y"), tmp_path / "pool.csv")
+    run_study(tmp_path / "s", pool=pool, target="y", budget=20, batch=10)
+    sheet = pd.read_csv(tmp_path / "s/to-label.csv")
+    sheet.assign(y=truth(sheet)).to_csv(tmp_path / "s/to-label.csv", index=False)
+    (home := tmp_path / "home/prefect").mkdir(parents=True)
+    env = os.environ | {"LABELWISE_HOME": str(home.parent)}
+    command = [sys.executable, "-m", "labelwise", "run", tmp_path / "s"]
+
+    # No server can start while this lock is held.
+    with (home / "prefect.db.labelwise").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as run:
+            is_announced = select.select([run.stdout], [], [], 60)[0]
+            run.kill()
+            printed = run.stdout.read()
+    assert is_announced
+    assert printed.startswith("Study s: waiting.\n10 of 20 labels bought")
+    assert "Fill in the 10 blank rows" in printed
 
 
 CHANGES = {
