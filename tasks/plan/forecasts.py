@@ -101,7 +101,7 @@ def forecast_resources(
     known = min(labels / 2, _MOST_SEARCH_LABELS)  # the average search knows half of the labels
     weighing = _SEARCH_SECONDS_A_ROW + _SEARCH_SECONDS_A_ROW_AND_LABEL * known
     searching = goal_of(settings).searches(rounds) * rows * weighing / threads
-    shortlist = shortlist_bytes(rows, pool.array.width)
+    shortlist = shortlist_bytes(pool)
     passes = _passes(pool, labels, rounds, is_shortlisted=bool(shortlist))
     lookups = rounds if settings.labels and settings.labels == settings.pool else 0
     is_copied, slowness = rehearsal.origin != "zarr", _slowness()

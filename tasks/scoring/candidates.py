@@ -13,7 +13,13 @@ from labelwise.storage.pool.stored import SAMPLE_CELLS, Pool
 from labelwise.storage.records import Arrays, joined
 from labelwise.tasks.runtime.compute import Compute
 from labelwise.tasks.scoring.leverage import RowScores
-from labelwise.tasks.scoring.shortlist import USUAL_CANDIDATES, Shortlist, Thinning, poisson_draws
+from labelwise.tasks.scoring.shortlist import (
+    USUAL_CANDIDATES,
+    Shortlist,
+    Thinning,
+    poisson_draws,
+    room_for_candidates,
+)
 
 
 @dataclass(frozen=True)
@@ -107,7 +113,7 @@ def thin(
     highest_cost: float,
 ) -> Drawn:
     """The rows from `start` on that may be asked for, thinned by `marginals` if they are many."""
-    room = 2 * SAMPLE_CELLS // pool.encoding.width
+    room = room_for_candidates(pool.encoding.width)
     size = max(4 * picks, min(max(USUAL_CANDIDATES, 8 * picks), room)) + len(taken)
     rows, share = pool.rows - start, marginals.score_share
     rate = np.inf if rows <= 1.25 * size else size / rows

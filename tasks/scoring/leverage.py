@@ -16,7 +16,6 @@ from labelwise.storage.pool.blocks import BlockArray, Span
 from labelwise.storage.pool.stored import Pool
 from labelwise.storage.records import (
     Arrays,
-    joined,
     key_of,
     nest,
     read_checkpoint,
@@ -25,7 +24,7 @@ from labelwise.storage.records import (
 )
 from labelwise.tasks.runtime.workspace import Workspace
 from labelwise.tasks.scoring.bases import Basis
-from labelwise.tasks.scoring.shortlist import Shortlist, Thinning
+from labelwise.tasks.scoring.shortlist import Shortlist, Thinning, merged
 
 # A tile of the basis should stay in the processor's cache between its uses.
 _TILE_CELLS = 2**18
@@ -107,7 +106,7 @@ def score_pool(work: Workspace, pool: Pool, basis: Basis, seed: int) -> Scoring:
         whitened.leverage(basis),
         name="leverage",
         key=key_of(basis.key, whitened.whitener.matrix),
-        thinning=Thinning.shortlisting(pool.array, seed, whitened.whitener.rank),
+        thinning=Thinning.shortlisting(pool, seed, whitened.whitener.rank),
     )
     return Scoring(basis, whitened.whitener, whitened.check, leverage)
 
@@ -198,7 +197,7 @@ def score_rows(
             blocks.Handle(url, writable=True),
         ),
         pool.array.spans(),
-        merge=lambda total, part: joined([total, part]),
+        merge=merged,
         checkpoint=checkpoint,
         key=key,
     )
@@ -271,6 +270,7 @@ def _score_span(
                 yield block, by_block[-1]
 
         kept = thinning.draw(span, scored())
+        kept[f"raw-{span.first_block}"] = kept.pop("raw")
     stored.array[span.start : span.stop] = np.concatenate(by_block)
     return {
         "sums": np.array([block.sum() for block in by_block]),

@@ -5,24 +5,38 @@ as a shortlist, and the round need not read the pool again.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 
 from labelwise.numerics.arrays import Floats, Ints, stream
-from labelwise.storage.pool.blocks import BlockArray, Span
+from labelwise.storage.pool.blocks import Span
+from labelwise.storage.pool.stored import SAMPLE_CELLS, Pool
 from labelwise.storage.records import Arrays, joined
 
 USUAL_CANDIDATES = 20_000
-# A smaller pool is read again in no time, and a wider one's shortlist would be a burden.
+# A smaller pool is read again in about the time that a shortlist takes to store.
 _FEWEST_ROWS_TO_SHORTLIST = 5 * USUAL_CANDIDATES
-_MOST_COLUMNS_TO_SHORTLIST = 100
 
 
-def shortlist_bytes(rows: int, columns: int) -> int:
+def room_for_candidates(inputs: int) -> int:
+    return 2 * SAMPLE_CELLS // inputs
+
+
+def shortlist_bytes(pool: Pool) -> int:
     """About the size of a pool's shortlist, or 0 if it gets none."""
-    is_kept = rows >= _FEWEST_ROWS_TO_SHORTLIST and columns <= _MOST_COLUMNS_TO_SHORTLIST
-    return is_kept * 8 * (columns + 3) * (3 * USUAL_CANDIDATES // 2)
+    is_kept = pool.rows >= _FEWEST_ROWS_TO_SHORTLIST
+    return is_kept * 8 * (pool.array.width + 3) * (3 * _candidates(pool) // 2)
+
+
+def _candidates(pool: Pool) -> int:
+    return min(USUAL_CANDIDATES, room_for_candidates(min(pool.array.width, pool.encoding.width)))
+
+
+def merged(total: Arrays, part: Arrays) -> Arrays:
+    """`joined`, but each span's raw values stay apart, since a wide pool's are slow to copy."""
+    raw = {name: array for name, array in (total | part).items() if "/raw" in name}
+    return raw | joined([total, part])
 
 
 @dataclass(frozen=True)
@@ -36,7 +50,8 @@ class Shortlist:
 
     @classmethod
     def of(cls, arrays: Arrays) -> "Shortlist":
-        return cls(*(arrays[field.name] for field in fields(cls)))
+        raw = np.concatenate([array for name, array in arrays.items() if name.startswith("raw")])
+        return cls(arrays["rows"], raw, arrays["scores"], arrays["uniforms"])
 
 
 @dataclass(frozen=True)
@@ -50,15 +65,15 @@ class Thinning:
 
     @classmethod
     def shortlisting(
-        cls, array: BlockArray, seed: int, mean_score: float, *, number: int = 1, taken: int = 0
+        cls, pool: Pool, seed: int, mean_score: float, *, number: int = 1, taken: int = 0
     ) -> "Thinning | None":
         """One that covers a round's, if at least half of that goes by score.
 
         Where just half does, `mean_score` may be up to twice too high.
         """
-        if not (shortlist_bytes(array.rows, array.width) and mean_score > 0):
+        if not (pool.array.rows >= _FEWEST_ROWS_TO_SHORTLIST and mean_score > 0):
             return None
-        rate = (USUAL_CANDIDATES + taken) / array.rows
+        rate = (_candidates(pool) + taken) / pool.array.rows
         return cls(seed, number, rate / mean_score, rate / 2)
 
     def covers(self, other: "Thinning") -> bool:

@@ -72,10 +72,10 @@ class ModelGuided(Strategy):
     def _ridge_leverage(self, sampling: Sampling, scorer: RowFunction, key: str) -> RowScores:
         pool, is_auto, thinning = self.pool, self.settings.sampler == "auto", None
         share = min(1.0, MODEL_SCORED_ROWS / pool.rows) if is_auto else 1
-        if is_auto and shortlist_bytes(pool.array.rows, pool.array.width):
+        if is_auto and shortlist_bytes(pool):
             mean = share * float(scorer(pool.sample[:_ROWS_TO_ESTIMATE_MEAN]).mean())
             thinning = Thinning.shortlisting(
-                pool.array,
+                pool,
                 self.settings.seed,
                 mean,
                 number=sampling.number,

@@ -1,5 +1,7 @@
 """The shortlist that scoring keeps: its law, the reading it saves, and doing without it."""
 
+from functools import reduce
+
 import numpy as np
 import pytest
 from scipy.stats import chisquare, poisson
@@ -7,13 +9,13 @@ from support import Recorder, score_only
 
 import labelwise
 from labelwise.storage.pool.blocks import BlockArray, Span
-from labelwise.storage.records import read_arrays, write_arrays
+from labelwise.storage.records import nest, read_arrays, unnest, write_arrays
 from labelwise.storage.study.folder import Study
 from labelwise.tasks.pipeline.direct import select_only
 from labelwise.tasks.runtime.compute import computing
 from labelwise.tasks.runtime.job import InMemory, Job
 from labelwise.tasks.runtime.session import running
-from labelwise.tasks.scoring import candidates
+from labelwise.tasks.scoring import candidates, shortlist
 from labelwise.tasks.scoring.shortlist import Shortlist, Thinning, poisson_draws
 from labelwise.tasks.selection.strategies import model_guided
 
@@ -55,6 +57,28 @@ def test_the_first_round_does_not_read_the_pool_again(monkeypatch, sampler):
     picked = labelwise.select(X, budget=400, degree=2, sampler=sampler)
     assert sum(rows_read) == 3 * len(X), "the survey, the whitening and the scoring"
     assert picked.certificate.spectrum == pytest.approx((1, 1), abs=0.5)
+
+
+def test_a_wide_pool_gets_a_shorter_shortlist_that_still_serves(monkeypatch):
+    monkeypatch.setattr(shortlist, "SAMPLE_CELLS", 100_000)
+    wide = np.random.default_rng(0).normal(size=(100_000, 120))
+    options = {"budget": 150, "family": "linear"}
+    with monkeypatch.context() as unread:
+        unread.delattr(candidates, "_draw_span")
+        picked = labelwise.select(wide, **options)
+    monkeypatch.setattr(Thinning, "covers", lambda self, other: False)
+    assert labelwise.select(wide, **options).rows.tolist() == picked.rows.tolist()
+
+
+def test_a_pass_goes_on_from_a_checkpoint_that_holds_its_raw_values_in_one_piece():
+    def part(row, raw):
+        names = ("rows", "scores", "uniforms")
+        return nest("shortlist", dict.fromkeys(names, np.array([row])) | {raw: X[[row]]})
+
+    total = reduce(shortlist.merged, [part(0, "raw"), part(9, "raw-9"), part(10, "raw-10")])
+    whole = Shortlist.of(unnest("shortlist", total))
+    assert whole.rows.tolist() == [0, 9, 10]
+    assert np.array_equal(whole.raw, X[whole.rows])
 
 
 def test_later_rounds_choose_the_same_rows_from_a_shortlist(monkeypatch, tmp_path):
