@@ -79,10 +79,11 @@ class Stages:
 
     @_repairing
     def score_pool(self, pool: Reference) -> Reference:
-        """A family that adapts to the labels needs these scores only until a fit can steer."""
-        if self.family.is_fixed or self.strategy.needs_scores(self.progress):
-            return Reference("scores", self.scoring().basis.key)
-        return Reference("scores", "")
+        return Reference("scores", self.scoring().basis.key if self.needs_scores() else "")
+
+    def needs_scores(self) -> bool:
+        """A family that adapts to the labels needs them only until a fit can steer."""
+        return self.family.is_fixed or self.strategy.needs_scores(self.progress)
 
     @_repairing
     def check_budget(self, labels: Reference, scores: Reference) -> Reference:

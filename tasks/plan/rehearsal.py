@@ -111,7 +111,7 @@ def _rehearse(job: Job, source: Source, stopwatch: Stopwatch) -> Plan:
         first = stages.strategy.plan(stages.progress)
         is_split = first is not None and (first.allowance or 0) < 0.999 * (settings.budget or 0)
         rounds = 1 + (len(first.milestones) + 1 if first and is_split else 0)
-    is_scored = bool(fixed) or stages.strategy.needs_scores(stages.progress)
+    is_scored = stages.needs_scores()
     rehearsal = Rehearsal(
         origin=scan.record.origin,
         source_bytes=sum(file.size for file in source.files(digests=False)),
