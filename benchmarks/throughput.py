@@ -1,4 +1,4 @@
-"""How fast a table is predicted and read in: on one worker and two, and beside another release."""
+"""How fast a table is predicted, read and searched: on one worker and two, and beside a release."""
 
 import argparse
 import os
@@ -17,18 +17,38 @@ X = np.random.default_rng(1).normal(size=(20_000, 10))
 label = lambda rows: np.array([oracle.label(*row[:5]) for row in X[rows]])
 labelwise.learn(X, label, budget=512, study={study!r})
 """
-READ = """
-import sys, time
+STAGES = """
+import contextlib, sys, time
 from labelwise.storage.study.folder import Study
-from labelwise.tasks.pool.prepare import prepare_pool
+from labelwise.tasks.pipeline.direct import buy_labels
+from labelwise.tasks.pipeline.stages import Stages
 from labelwise.tasks.runtime.compute import computing
 from labelwise.tasks.runtime.job import Job
 from labelwise.tasks.runtime.monitor import Monitor
 from labelwise.tasks.runtime.session import running
-study, options = Study("reading"), {"pool": sys.argv[1], "target": "y"}
-with running(study, options) as settings, computing(workers=int(sys.argv[2])) as compute:
-    prepare_pool(Job(study, settings, compute, Monitor()))
+class Timing(Monitor):
+    def notice(self, text):
+        pass
+    @contextlib.contextmanager
+    def bar(self, label, total):
+        started = time.perf_counter()
+        yield lambda steps: None
+        print(f"  {label}: {time.perf_counter() - started:.1f} s", file=sys.stderr)
+work, pool, workers = sys.argv[1:]
+study = Study("reading")
+options = {"pool": pool, "maximize": ["y"], "known": "known.csv", "budget": 24, "batch": 24}
+with running(study, options) as settings, computing(workers=int(workers)) as compute:
+    stages = Stages(Job(study, settings, compute, Timing()))
+    buy_labels(stages) if work == "search" else stages.read_pool()
 """
+KNOWN = """
+import numpy as np, oracle, pandas as pd
+X = np.random.default_rng(1).normal(size=(96, 10))
+known = pd.DataFrame(X, columns=[f"c{number}" for number in range(1, 11)])
+known.assign(y=[oracle.label(*row[:5]) for row in X]).to_csv("known.csv", index=False)
+"""
+# `search` reads the pool, and chooses 24 rows to maximise a target of which 96 labels are known.
+JOBS = ["predict", "read", "search"]
 
 
 def timed(name, python, *arguments):
@@ -62,11 +82,12 @@ def main():
     parser.add_argument("--millions", type=float, default=5)
     parser.add_argument("--format", choices=["parquet", "csv"], default="parquet")
     parser.add_argument("--against", metavar="PYTHON", help="compare with the labelwise it has")
-    parser.add_argument("--workers", nargs="*", choices=["predict", "read"], default=[])
+    parser.add_argument("--workers", nargs="*", choices=JOBS, default=[])
     arguments, ours = parser.parse_args(), sys.executable
     (folder := arguments.folder.absolute()).mkdir(parents=True, exist_ok=True)
     os.chdir(folder)
     Path("oracle.py").write_text(ORACLE)
+    subprocess.run([ours, "-c", KNOWN], check=True)
     pool = make_pool(folder, arguments.format, int(arguments.millions * 1e6))
     if arguments.against:
         out = ("--out", f"out.{arguments.format}")
@@ -75,12 +96,14 @@ def main():
     for job in arguments.workers:
         times = []
         for count in (1, 2):
-            shutil.rmtree("reading", ignore_errors=True)
+            for leftover in ("reading", "parts"):
+                shutil.rmtree(leftover, ignore_errors=True)
+            os.sync()
             name, out = f"{job}, --workers {count}", ("--out", "parts/", "--workers", count)
             times.append(
                 predict(name, ours, "ours", pool, *out)
                 if job == "predict"
-                else timed(name, ours, "-c", READ, pool, count)
+                else timed(name, ours, "-c", STAGES, job, pool, count)
             )
         compare(f"{job} on two workers", *times)
 
