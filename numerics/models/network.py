@@ -14,20 +14,32 @@ _TILE_ROWS = 2048
 
 def activate(z: Floats, activation: Activation, degree: int = 2) -> tuple[Floats, Floats]:
     """φ(z) and φ′(z). The polynomial activation is (1 + z/q)^q, for q = `degree`."""
-    if activation == "relu":
-        return np.maximum(z, 0), (z > 0).astype(z.dtype)
-    if activation == "tanh":
-        value = np.tanh(z)
-        return value, 1 - value * value
     if activation == "polynomial":
         base = 1 + z / degree
         slope = base ** (degree - 1)
         return slope * base, slope
-    gate = 0.5 + 0.5 * np.tanh(0.5 * z)  # the logistic function, with no overflow
-    if activation == "sigmoid":
-        return gate, gate * (1 - gate)
-    value = z * gate
-    return value, gate + value * (1 - gate)
+    if activation == "swish":
+        value = z * (gate := _logistic(z))
+        return value, gate + value * (1 - gate)
+    value = _activated(z, activation, degree)
+    if activation == "relu":
+        return value, (z > 0).astype(z.dtype)
+    return value, 1 - value * value if activation == "tanh" else value * (1 - value)
+
+
+def _activated(z: Floats, activation: Activation, degree: int) -> Floats:
+    """φ(z) alone, since predicting needs no slope."""
+    if activation == "polynomial":
+        return activate(z, activation, degree)[0]
+    if activation == "relu":
+        return np.maximum(z, 0)
+    if activation == "tanh":
+        return np.tanh(z)
+    return _logistic(z) if activation == "sigmoid" else z * _logistic(z)
+
+
+def _logistic(z: Floats) -> Floats:
+    return 0.5 + 0.5 * np.tanh(0.5 * z)  # which cannot overflow
 
 
 def soft_clip(inputs: Floats, limit: float) -> Floats:
@@ -65,4 +77,4 @@ class Network:
 
     def _hidden(self, inputs: Floats) -> Floats:
         z = soft_clip(inputs, self.clip) @ self.W + self.b
-        return activate(z, self.activation, self.degree)[0]
+        return _activated(z, self.activation, self.degree)
