@@ -7,11 +7,14 @@ import numpy as np
 
 from labelwise.numerics.arrays import Bools, Floats, tiles
 from labelwise.numerics.features.target_scale import TargetScale, spans_decades, standardise
-from labelwise.numerics.features.warping import Warp, input_warp
+from labelwise.numerics.features.warping import input_warp
+from labelwise.numerics.models.families import MOST_NARROW_INPUTS
 from labelwise.numerics.models.gp.evidence import Recipe, tune
 from labelwise.numerics.models.gp.matern import squared_distances
-from labelwise.numerics.models.gp.posterior import nystrom
+from labelwise.numerics.models.gp.posterior import Covariance, nystrom
+from labelwise.numerics.models.gp.wide_kernel import WideKernel
 from labelwise.numerics.models.network import soft_clip
+from labelwise.numerics.models.wide import focused_kernel
 
 _TUNING_LABELS = 256
 _MOST_LABELS = 1024
@@ -47,11 +50,11 @@ def inferred_scale(asked: TargetScale, Z: Floats, y: Floats, reference: Floats) 
     floored = replace(asked, low=max(asked.low, _FLOOR * float(y.min())), inferred=True)
     logged = replace(asked, log=True, inferred=True)
     step = -(-len(y) // _TUNING_LABELS)
-    Z, y, warp = Z[::step], y[::step], input_warp(reference[:_WARP_ROWS])
+    Z, y = Z[::step], y[::step]
 
     def miss(scale: TargetScale) -> float:
         targets = scale.forward(y)
-        residuals = _misses(Z, targets, warp, np.ones(len(y), dtype=bool)).residuals
+        residuals = _misses(Z, targets, reference, np.ones(len(y), dtype=bool)).residuals
         held_out = scale.inverse(targets - residuals)
         between_roots = np.linalg.norm(np.sqrt(held_out) - np.sqrt(y))
         return float(np.sqrt(between_roots * np.median(np.abs(held_out / y - 1))))
@@ -75,8 +78,7 @@ def mistyped_labels(Z: Floats, y: Floats, held_out: Floats, reference: Floats) -
     # Among labels that are mostly alike, one that differs is a finding.
     if not doubted.any() or 2 * np.unique(y, return_counts=True)[1].max() > len(y):
         return none
-    warp = input_warp(reference[:_WARP_ROWS])
-    misses = _misses(Z, y, warp, ~doubted)
+    misses = _misses(Z, y, reference, ~doubted)
     sizes = _robust_sizes(misses.residuals / misses.deviations)
     ranked = np.sort(sizes)[::-1][: most + 1]
     apart = (ranked[:-1] > _APART * ranked[1:]) & (ranked[:-1] > _GROSS)
@@ -110,14 +112,21 @@ def _robust_sizes(values: Floats) -> Floats:
     return np.asarray(sizes / (1.5 * np.median(sizes) + 1e-9 * sizes.max() + 1e-300))
 
 
-def _misses(Z: Floats, y: Floats, warp: Warp, trusted: Bools) -> _Misses:
+def _quick_kernel(Z: Floats, targets: Floats, reference: Floats) -> Covariance:
+    """A length scale for each input takes the square of their number in memory."""
+    warp = input_warp(reference)
+    if Z.shape[1] > MOST_NARROW_INPUTS:
+        plain = WideKernel.untuned(warp, reference)
+        return focused_kernel(plain, warp, Z, targets, np.zeros(len(Z)))
+    return tune(Z, targets, clues=np.empty((len(Z), 0)), warp=warp, recipe=Recipe("")).kernel
+
+
+def _misses(Z: Floats, y: Floats, reference: Floats, trusted: Bools) -> _Misses:
     rows = np.flatnonzero(trusted)
     rows = rows[:: -(-len(rows) // _MOST_LABELS)]
     _, centre, unit = standardise(y[rows])
     targets, some = (y - centre) / unit, rows[:: -(-len(rows) // _TUNING_LABELS)]
-    clues = np.empty((len(some), 0))
-    tuned = tune(Z[some], targets[some], clues=clues, warp=warp, recipe=Recipe(""))
-    kernel = tuned.kernel
+    kernel = _quick_kernel(Z[some], targets[some], reference[:_WARP_ROWS])
     known = nystrom(kernel, kernel.embed(Z[rows]), noise=kernel.noise)
     whitened, (residuals, variances) = targets[rows] @ known.root, np.empty((2, len(y)))
     for tile in tiles(len(y), _MOST_LABELS):

@@ -43,14 +43,9 @@ class FocusedProcess:
     def fit(self, problem: Problem, warp: Warp) -> Candidate:
         Z, targets, known = problem.Z, warp(problem.y), problem.known_noise(warp)
         plain = WideKernel.untuned(problem.input_warp, problem.reference)
-        cells = problem.input_warp(Z).clip(-FARTHEST, FARTHEST)
 
         def tuned_on(rows: Ints) -> WideKernel:
-            columns = forward_selection(cells[rows], targets[rows])
-            rows, own_warp = _some(rows), problem.input_warp.of_columns(columns)
-            inputs, clues = Z[np.ix_(rows, columns)], np.empty((len(rows), 0))
-            focus = tune(inputs, targets[rows], clues=clues, warp=own_warp, recipe=_FOCUS).kernel
-            return plain.focused(columns, focus).tuned(Z[rows], targets[rows], known[rows])
+            return focused_kernel(plain, problem.input_warp, Z[rows], targets[rows], known[rows])
 
         kernel = tuned_on(problem.tuning)
         anchors, weights, residuals = regress(kernel, Z, targets, kernel.noise + known)
@@ -61,6 +56,16 @@ class FocusedProcess:
                 residuals[held] = regress(blind, Z, targets, blind.noise + known).residuals[held]
         model = WideModel(kernel, anchors, weights)
         return candidate("kernel on selected inputs", model, warp, targets, residuals)
+
+
+def focused_kernel(
+    plain: WideKernel, warp: Warp, Z: Floats, targets: Floats, known_noise: Floats
+) -> WideKernel:
+    columns = forward_selection(warp(Z).clip(-FARTHEST, FARTHEST), targets)
+    rows, own_warp = _some(np.arange(len(Z))), warp.of_columns(columns)
+    inputs, clues = Z[np.ix_(rows, columns)], np.empty((len(rows), 0))
+    focus = tune(inputs, targets[rows], clues=clues, warp=own_warp, recipe=_FOCUS).kernel
+    return plain.focused(columns, focus).tuned(Z[rows], targets[rows], known_noise[rows])
 
 
 def forward_selection(cells: Floats, targets: Floats) -> Ints:

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -106,3 +108,15 @@ def test_a_trifling_miss_among_exact_labels_is_no_suspect():
     assert not mistyped_labels(POOL[:60], y, POOL[:60, 0], POOL).any()
     y[7] += 5
     assert np.flatnonzero(mistyped_labels(POOL[:60], y, POOL[:60, 0], POOL)).tolist() == [7]
+
+
+def test_a_typo_among_thousands_of_inputs_is_found_without_a_matrix_of_their_pairs():
+    wide = np.random.default_rng(0).normal(size=(300, 6000))
+    truth = wide[:80, 0] + 0.5 * wide[:80, 1]
+    y = truth + 100 * (np.arange(80) == 7)
+    tracemalloc.start()
+    suspects = mistyped_labels(wide[:80], y, truth, wide)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert np.flatnonzero(suspects).tolist() == [7]
+    assert peak < 8 * 6000**2 / 2
