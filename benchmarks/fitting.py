@@ -20,7 +20,7 @@ from accuracy import relative_rmse, split, timed
 
 import labelwise
 
-MOST_BYTES, MOST_SECONDS = 6 * 2**30, 600
+MOST_BYTES, MOST_SECONDS = 6 * 2**30, 1800
 TEST_ROWS = 1000
 
 
@@ -45,7 +45,8 @@ def columns(count, _):
 def levels(count, _):
     X, y = noisy_problem(4 * count, 5)
     level = np.random.default_rng(1).permutation(len(X)) % count
-    return learned(X.assign(part=[f"p{each}" for each in level]), y, budget=128)
+    X = X.assign(part=[f"p{each}" for each in level])
+    return learned(X, y, budget=128, categorical=["part"])
 
 
 def known(count, _):
@@ -53,6 +54,30 @@ def known(count, _):
     with tempfile.TemporaryDirectory() as folder:
         X[:count].assign(y=y[:count]).to_parquet(path := f"{folder}/known.parquet")
         return learned(X[count:], y[count:], budget=64, known=path)
+
+
+def basis(count, _, sampler="auto"):
+    """A linear basis of so many functions, and two labels for each."""
+    X, y = noisy_problem(5 * count, count - 1)
+    return learned(X, y, budget=2 * count, family="linear", sampler=sampler)
+
+
+def classes(count, _):
+    rng = np.random.default_rng(0)
+    y = rng.integers(count, size=50 * count + TEST_ROWS)
+    X = rng.normal(size=(count, 16))[y] + 0.3 * rng.normal(size=(len(y), 16))
+    options = {"budget": 5 * count, "classes": list(range(count))}
+    return timed(labelwise.learn, X[:-TEST_ROWS], y.__getitem__, **options)[1]["cpu"], None
+
+
+def points(count, _):
+    X, times = np.random.default_rng(0).random((3000, 3)), np.linspace(0, 10, count)
+
+    def curves(rows):
+        size, decay, speed = X[rows].T[:, :, None]
+        return (1 + size) * np.exp(-decay * times) * np.sin((1 + speed) * times)
+
+    return timed(labelwise.learn, X, curves, budget=128, curve="y")[1]["cpu"], None
 
 
 def planned(count, _):
@@ -72,8 +97,11 @@ def predicted(table, folder):
     return seconds, relative_rmse(model.predict(test), truth)
 
 
-KINDS = {"columns": columns, "levels": levels, "known": known, "plan": planned}
-CASES = ["columns=1000", "columns=2000", "levels=5000", "known=50000", "plan=20000"]
+KINDS = {each.__name__: each for each in (columns, levels, known, basis, classes, points)}
+KINDS |= {"plan": planned, "bss": partial(basis, sampler="bss")}
+CASES = ["columns=1000", "columns=2000", "columns=20000", "levels=5000", "levels=10000"]
+CASES += ["known=5000", "known=50000", "basis=4096", "bss=4096"]
+CASES += ["classes=200", "points=20000", "plan=20000"]
 
 
 def run_here(case, folder):
