@@ -19,8 +19,8 @@ def activate(z: Floats, activation: Activation, degree: int = 2) -> tuple[Floats
         slope = base ** (degree - 1)
         return slope * base, slope
     if activation == "swish":
-        value = z * (gate := _logistic(z))
-        return value, gate + value * (1 - gate)
+        swish = z * (gate := _logistic(z))
+        return swish, gate + swish * (1 - gate)
     value = _activated(z, activation, degree)
     if activation == "relu":
         return value, (z > 0).astype(z.dtype)
@@ -39,7 +39,7 @@ def _activated(z: Floats, activation: Activation, degree: int) -> Floats:
 
 
 def _logistic(z: Floats) -> Floats:
-    return 0.5 + 0.5 * np.tanh(0.5 * z)  # which cannot overflow
+    return np.asarray(0.5 + 0.5 * np.tanh(0.5 * z))  # which cannot overflow
 
 
 def soft_clip(inputs: Floats, limit: float) -> Floats:
