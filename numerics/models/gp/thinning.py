@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import lstsq, qr
 
 from labelwise.numerics.arrays import Floats
 from labelwise.numerics.models.gp.kernel import KernelModel
@@ -13,6 +13,7 @@ from labelwise.numerics.models.gp.matern import matern_tiles
 _FEWEST_ANCHORS = 160
 _FITTED_ROWS, _CHECKED_ROWS = 2048, 1024
 _MOST_KEPT = 0.6
+_ROUNDING = 1e-13  # of a column's squared length, in the normal equations
 
 
 def thinned(model: KernelModel, reference: Floats, tolerance: float) -> KernelModel:
@@ -50,25 +51,43 @@ def _bumps(model: KernelModel, points: Floats) -> Floats:
 def _sparse_fits(
     columns: Floats, targets: Floats, ridge: float, *, goals: list[float]
 ) -> Iterator[Floats]:
-    """Ridge regression by forward selection: the weights as the loss falls below each goal."""
-    gram, moments, loss = columns.T @ columns, targets @ columns, targets @ targets
-    gram.flat[:: len(gram) + 1] += ridge + 1e-14 * gram.diagonal()
-    left, most = gram.diagonal().copy(), int(_MOST_KEPT * len(gram))
-    factor, steps, chosen = np.empty((most, len(gram))), np.empty(most), list[int]()
-    for step in range(most):
-        best = int(np.argmax(moments**2 / np.where(left > 0, left, np.inf)))
-        if left[best] <= 0:
-            return
-        root = np.sqrt(left[best])
-        factor[step] = (gram[best] - factor[:step, best] @ factor[:step]) / root
-        steps[step] = moments[best] / root
-        moments -= steps[step] * factor[step]
-        left -= factor[step] ** 2
-        left[best], loss = 0, loss - steps[step] ** 2
-        chosen.append(best)
-        if loss <= goals[0]:
-            weights = np.zeros(len(gram))
-            weights[chosen] = solve_triangular(factor[: step + 1, chosen], steps[: step + 1])
-            yield weights
-            if not (goals := goals[1:]):
+    """Ridge regression by forward selection: the weights as the loss falls below each goal.
+
+    Normal equations lose half the digits, which a nearly exact model needs. So they are formed
+    anew, from what the chosen columns leave of the others, whenever their digits are used up.
+    """
+    count, chosen = columns.shape[1], list[int]()
+    rest = np.column_stack([columns, targets])
+    for goal in goals:
+        while rest[:, -1] @ rest[:, -1] > goal:
+            gram = rest.T @ rest
+            gram.flat[: -1 : count + 2] += ridge
+            if not (more := _most_useful(gram, goal, int(_MOST_KEPT * count) - len(chosen))):
                 return
+            chosen += more
+            # The penalty on each chosen weight is one more row.
+            rest = np.vstack([rest, ridge**0.5 * np.equal.outer(more, np.arange(count + 1))])
+            span = qr(rest[:, more], mode="economic")[0]
+            rest -= span @ (span.T @ rest)
+            rest[:, more] = 0
+        system = np.vstack([columns[:, chosen], ridge**0.5 * np.eye(len(chosen))])
+        weights = np.zeros(count)
+        weights[chosen] = lstsq(system, np.pad(targets, (0, len(chosen))), lapack_driver="gelsy")[0]
+        yield weights
+
+
+def _most_useful(gram: Floats, goal: float, most: int) -> list[int]:
+    """The columns that lower the last one's residual most, in turn, as far as `gram` can tell."""
+    left, moments = gram.diagonal().copy(), gram[-1].copy()
+    factor, chosen, rounding = np.empty((most, len(gram))), list[int](), _ROUNDING * left
+    while len(chosen) < most and left[-1] > max(goal, rounding[-1]):
+        gains = moments**2 / np.maximum(left, rounding / 100 + 1e-300)
+        best, step = int(np.argmax(gains[:-1])), len(chosen)
+        if left[best] <= rounding[best] or not gains[best]:
+            break
+        factor[step] = (gram[best] - factor[:step, best] @ factor[:step]) / np.sqrt(left[best])
+        moments -= factor[step, -1] * factor[step]
+        left -= factor[step] ** 2
+        left[best] = 0
+        chosen.append(best)
+    return chosen

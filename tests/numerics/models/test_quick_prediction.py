@@ -1,5 +1,7 @@
 """The shortcuts of prediction give what the long way gives."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -24,6 +26,18 @@ def test_a_thinned_kernel_has_fewer_anchors_and_keeps_its_tolerance_on_new_rows(
     thin = thinned(model, POOL, 0.01)
     assert sum(len(weights) for *_, weights in thin.terms()) < 100
     assert np.sqrt(np.mean((thin.predict(NEW) - model.predict(NEW)) ** 2)) < 0.012
+
+
+@pytest.mark.parametrize("amplitude", [1e4, 1e5, 1e6, 1e7])
+def test_a_nearly_exact_kernel_is_thinned_although_its_anchors_are_nearly_alike(amplitude):
+    plain = Kernel.untuned(input_warp(POOL))
+    size, metrics = np.array([amplitude]), plain.metrics / 5
+    kernel = replace(plain, smoothness=np.inf, amplitudes=size, metrics=metrics, noise=1e-10)
+    exact = np.sin(POOL[:200, 0] / 2) + POOL[:200, 1] * POOL[:200, 2]
+    whole = KernelModel.of(kernel, *regress(kernel, POOL[:200], exact, np.full(200, 1e-10))[:2])
+    thin = thinned(whole, POOL, 1e-5)
+    assert sum(len(weights) for *_, weights in thin.terms()) < 120
+    assert np.sqrt(np.mean((thin.predict(NEW) - whole.predict(NEW)) ** 2)) < 2e-5
 
 
 @pytest.mark.parametrize(("rows", "tolerance"), [(2100, 0.0), (2100, 1e-7), (300, 0.01)])
