@@ -119,6 +119,9 @@ class _Belief:
         past = self.updates[: self.seen]
         update = self.covariance[row] - past[:, row] @ past
         update /= np.sqrt(max(self.variance[row], 0) + self.noise)
+        # A label removes no more variance than there is. Rounding past that would grow unchecked.
+        most = np.sqrt(np.maximum(self.variance, 0) + self.noise)
+        np.clip(update, -most, most, out=update)
         weighted = self.weights * update
         echo = dsymv(1.0, self.covariance.T, weighted) - (past @ weighted) @ past
         self.overlap += update * (update * (update @ weighted) - 2 * echo)

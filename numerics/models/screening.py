@@ -30,6 +30,9 @@ _APART = 3.0
 _NEIGHBOURS = 3
 # A miss under this share of the labels' spread is no typo, however exact the others are.
 _TRIFLE = 0.01
+_FAR_OUT = 0.1  # of the range of an input in the other labelled rows
+# There a label may rise this many times as far as predicted, and more with the distance squared.
+_STEEPER = 2.0
 
 
 class _Misses(NamedTuple):
@@ -86,6 +89,7 @@ def mistyped_labels(Z: Floats, y: Floats, held_out: Floats, reference: Floats) -
         return none
     is_material = np.abs(misses.residuals) > _TRIFLE * np.median(np.abs(y - np.median(y)))
     suspects = (sizes >= ranked[:-1][apart].min()) & is_material
+    suspects &= ~_carrying_on(Z, y, misses.residuals, ~suspects)
     return np.asarray(suspects & ~_borne_out(soft_clip(Z, 5), misses.residuals, suspects))
 
 
@@ -93,6 +97,16 @@ def still_missed(misses: Floats, suspects: Bools) -> Bools:
     """The suspects that the full model, fitted without them, also misses by far more than usual."""
     sizes = np.abs(misses)
     return np.asarray(suspects & (sizes > _APART * np.quantile(sizes[~suspects], 0.9)))
+
+
+def _carrying_on(Z: Floats, y: Floats, residuals: Floats, trusted: Bools) -> Bools:
+    """The labels of far-out rows that carry on the trend, where a kernel's prediction flattens."""
+    low, high = Z[trusted].min(axis=0), Z[trusted].max(axis=0)
+    beyond = np.maximum(low - Z, Z - high) / np.where(high > low, high - low, np.inf)
+    far, rise = beyond.max(axis=1), y - np.median(y)
+    expected = (rise - residuals) * np.sign(rise)
+    is_steeper = (expected < np.abs(rise)) & (np.abs(rise) < _STEEPER * (1 + far) ** 2 * expected)
+    return np.asarray((far > _FAR_OUT) & is_steeper)
 
 
 def _borne_out(points: Floats, residuals: Floats, suspects: Bools) -> Bools:

@@ -296,3 +296,25 @@ def test_a_stray_input_in_a_new_row_does_not_send_the_networks_astray():
     stray = np.zeros((1, Z.shape[1]))
     stray[0, 0] = 100
     assert abs(fit(Z, y, "network").predict(stray)[0]) < 3 * np.abs(y).max()
+
+
+def test_a_covariance_that_rounding_left_indefinite_still_gives_distinct_rows():
+    class Rounded:
+        noise = 1e-14
+
+        def embed(self, Z):
+            return Z
+
+        def between(self, points, others):
+            return (1 + points @ others.T).astype(np.float32).astype(float)
+
+        def diagonal(self, points):
+            return 1 + np.square(points).sum(axis=1)
+
+    ones = np.ones(len(POOL))
+    options = {"candidate_mass": ones / len(POOL), "scores": ones, "labelled": POOL[:0]}
+    with np.errstate(over="raise", invalid="raise"):
+        batch = choose_batch(
+            [Guide(Rounded())], POOL, **options, count=80, cost=None, rng=np.random.default_rng(0)
+        )
+    assert len(set(batch.positions)) == 80

@@ -120,3 +120,21 @@ def test_a_typo_among_thousands_of_inputs_is_found_without_a_matrix_of_their_pai
     tracemalloc.stop()
     assert np.flatnonzero(suspects).tolist() == [7]
     assert peak < 8 * 6000**2 / 2
+
+
+@pytest.mark.parametrize(("slip", "suspects"), [(1, []), (10, [7]), (-1, [7])])
+def test_a_far_out_row_may_carry_on_the_trend_but_not_slip_a_digit_or_a_sign(slip, suspects):
+    rows = POOL[:100].copy()
+    rows[7, 0] = 4
+    truth = 3 * rows[:, 0] + rows[:, 1] + np.maximum(rows[:, 0] - 1, 0) ** 2
+    y = np.where(np.arange(100) == 7, slip * truth, truth)
+    found = mistyped_labels(rows, y, np.clip(truth, -6, 6), POOL)
+    assert np.flatnonzero(found).tolist() == suspects
+
+
+def test_the_exact_label_of_a_heavy_tail_is_fitted():
+    pool = np.random.default_rng(0).lognormal(sigma=0.6, size=(2000, 2))
+    pool[5, 1] = 18
+    y = np.sin(3 * pool[:, 0]) + pool[:, 1] ** 2
+    model = labelwise.learn(pool, y.__getitem__, budget=100, **QUICK)
+    assert model.predict(pool[5:6]) == pytest.approx(y[5], rel=0.01)
