@@ -118,10 +118,9 @@ class _Belief:
     def observe(self, row: int) -> None:
         past = self.updates[: self.seen]
         update = self.covariance[row] - past[:, row] @ past
-        update /= np.sqrt(max(self.variance[row], 0) + self.noise)
+        deviation = np.sqrt(np.maximum(self.variance, 0) + self.noise)
         # A label removes no more variance than there is. Rounding past that would grow unchecked.
-        most = np.sqrt(np.maximum(self.variance, 0) + self.noise)
-        np.clip(update, -most, most, out=update)
+        update = np.clip(update / deviation[row], -deviation, deviation)
         weighted = self.weights * update
         echo = dsymv(1.0, self.covariance.T, weighted) - (past @ weighted) @ past
         self.overlap += update * (update * (update @ weighted) - 2 * echo)
