@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import labelwise
 from labelwise.numerics.features.warping import input_warp
 from labelwise.numerics.models.gp.kernel import Kernel, KernelModel
 from labelwise.numerics.models.gp.posterior import regress
@@ -38,6 +39,14 @@ def test_a_nearly_exact_kernel_is_thinned_although_its_anchors_are_nearly_alike(
     thin = thinned(whole, POOL, 1e-5)
     assert sum(len(weights) for *_, weights in thin.terms()) < 120
     assert np.sqrt(np.mean((thin.predict(NEW) - whole.predict(NEW)) ** 2)) < 2e-5
+
+
+@pytest.mark.slow
+def test_a_noiseless_target_is_learned_although_thinning_meets_pivots_of_mere_rounding():
+    X = np.random.default_rng(3).random((20_000, 4))
+    y = np.sin(3 * X[:, 0]) + X[:, 1] ** 2 + X[:, 2] * X[:, 3]
+    model = labelwise.learn(X, y.__getitem__, budget=200, seed=0)
+    assert np.sqrt(np.mean((model.predict(X) - y) ** 2)) < 1e-3 * y.std()
 
 
 @pytest.mark.parametrize(("rows", "tolerance"), [(2100, 0.0), (2100, 1e-7), (300, 0.01)])
